@@ -1,0 +1,1 @@
+"""Encrypted traffic classification that notices drift and repairs itself."""

@@ -1,0 +1,1 @@
+"""The nightly policy, model and training code, replayed in memory."""

@@ -1,0 +1,1 @@
+"""Capture bytes to flow rows. The only package that knows NFStream; no Spark."""

@@ -1,0 +1,1 @@
+"""Sequence encoding, networks, scoring and weights on disk; no Spark."""

@@ -1,0 +1,1 @@
+"""What people read: SQL views, status, alerts and the HTML report."""

@@ -1,0 +1,49 @@
+"""Tables of what each flow is: known from outside the model, and predicted by it."""
+
+from flowdrift.tables.declaration import Column, Table
+
+UNKNOWN = "unknown"
+LABEL_SOURCES = ("analyst", "gold", "rule")  # most trusted first
+
+LABELS = Table(
+    name="labels",
+    comment="One row for each flow and source of a label that the model did not make.",
+    columns=(
+        Column("flow_id", "string", "The labelled flow."),
+        Column("day", "date", "The flow's day."),
+        Column("label", "string", f"The application, or `{UNKNOWN}` for none of interest."),
+        Column("source", "string", "analyst beats gold, which beats rule."),
+        Column("rules_version", "string", "Digest of the name rules used.", nullable=True),
+        Column(
+            "given_at",
+            "timestamp",
+            "When a label file gave it; the flow's start for a rule or an imported column.",
+        ),
+        Column("from_queue", "boolean", "Asked for by the queue, and so no fair sample."),
+        Column("held_out", "boolean", "Its client is kept out of all training, for evaluation."),
+    ),
+    key=("flow_id", "source"),
+    partition_by=("day", "source"),
+)
+
+PREDICTIONS = Table(
+    name="predictions",
+    comment="One row for each scored flow. Scoring a day again replaces it.",
+    columns=(
+        Column("flow_id", "string", "The scored flow."),
+        Column("day", "date", "The flow's day."),
+        Column("start_time", "timestamp", "The flow's first packet."),
+        Column("sensor", "string", "The tap that saw the flow."),
+        Column("client", "string", "Keyed pseudonym of the subscriber.", nullable=True),
+        Column("model_id", "string", "The model that scored it."),
+        Column("label", "string", f"The answer: best_label, or `{UNKNOWN}` if no class fits."),
+        Column("best_label", "string", "The likeliest class."),
+        Column("confidence", "double", "The model's probability for best_label. Not accuracy."),
+        Column("next_labels", "array<string>", "The next likeliest classes, in order."),
+        Column("next_probabilities", "array<float>", "Their probabilities."),
+    ),
+    key=("flow_id",),
+    partition_by=("day",),
+)
+
+TABLES = (LABELS, PREDICTIONS)

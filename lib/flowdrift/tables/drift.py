@@ -1,0 +1,5 @@
+"""Tables of drift."""
+
+from flowdrift.tables.declaration import Table
+
+TABLES: tuple[Table, ...] = ()

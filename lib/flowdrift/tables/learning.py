@@ -1,0 +1,5 @@
+"""Tables of learning."""
+
+from flowdrift.tables.declaration import Table
+
+TABLES: tuple[Table, ...] = ()

@@ -1,0 +1,1 @@
+"""One training loop and its launchers: files in, files out."""

@@ -1,0 +1,1 @@
+"""DataFrame to DataFrame, with no session, path or clock."""

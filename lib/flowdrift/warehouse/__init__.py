@@ -1,0 +1,1 @@
+"""Storage: Delta reads and writes, the Spark session, model registry, run ledger and lock."""
