@@ -1,0 +1,99 @@
+"""The inner loops of both networks, compiled for the CPU. Tests hold them to plain torch."""
+
+import numpy as np
+from numba import njit
+
+_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+
+
+@_compiled
+def trigram_max(table: np.ndarray, tokens: np.ndarray, padding: int, best: np.ndarray) -> None:
+    """best[flow] = max(best[flow], sum of table[token, offset] over each trigram of the flow)."""
+    for flow in range(len(tokens)):
+        row, top = tokens[flow], best[flow]
+        for at in range(len(row) - 2):
+            if row[at] != padding:
+                first, second, third = table[row[at], 0], table[row[at + 1], 1], table[row[at + 2], 2]
+                for channel in range(len(top)):
+                    top[channel] = max(top[channel], first[channel] + second[channel] + third[channel])
+
+
+@_compiled
+def trigram_argmax(
+    table: np.ndarray, tokens: np.ndarray, padding: int, best: np.ndarray, where: np.ndarray
+) -> None:
+    """As trigram_max, and notes where each winning trigram starts."""
+    for flow in range(len(tokens)):
+        row, top, start = tokens[flow], best[flow], where[flow]
+        for at in range(len(row) - 2):
+            if row[at] != padding:
+                first, second, third = table[row[at], 0], table[row[at + 1], 1], table[row[at + 2], 2]
+                for channel in range(len(top)):
+                    value = first[channel] + second[channel] + third[channel]
+                    start[channel] = np.int32(at) if value > top[channel] else start[channel]
+                    top[channel] = max(top[channel], value)
+
+
+@_compiled
+def trigram_gradient(
+    upstream: np.ndarray, tokens: np.ndarray, where: np.ndarray, gradient: np.ndarray
+) -> None:
+    """Only a winning trigram has a gradient, so this is a thirtieth of the dense work."""
+    for flow in range(len(tokens)):
+        for channel in range(where.shape[1]):
+            at = where[flow, channel]
+            if at >= 0:
+                for offset in range(3):
+                    gradient[tokens[flow, at + offset], offset, channel] += upstream[flow, channel]
+
+
+@njit(inline="always", fastmath=True, error_model="numpy")
+def _tanh(x: np.float32) -> np.float32:
+    """Lambert's continued fraction, within 1e-6 of tanh. Unlike libm's, it vectorises."""
+    x = min(max(x, np.float32(-7.4)), np.float32(7.4))
+    s = x * x
+    above = np.float32(13749310575) + s * (
+        np.float32(1964187225)
+        + s * (np.float32(64324260) + s * (np.float32(675675) + s * (np.float32(2145) + s)))
+    )
+    below = np.float32(13749310575) + s * (
+        np.float32(6547290750)
+        + s * (np.float32(413513100) + s * (np.float32(7567560) + s * (np.float32(45045) + s * np.float32(66))))
+    )
+    return min(max(x * above / below, -_ONE), _ONE)
+
+
+@njit(inline="always", fastmath=True, error_model="numpy")
+def _sigmoid(x: np.float32) -> np.float32:
+    return _HALF + _HALF * _tanh(_HALF * x)
+
+
+@_compiled
+def lstm_cell(
+    step: int,
+    rows: int,
+    padding: int,
+    from_token: np.ndarray,
+    tokens: np.ndarray,
+    gates: np.ndarray,
+    state: np.ndarray,
+    cell: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """One LSTM step of the first `rows` flows, given the last state's share of the gates."""
+    width = state.shape[1]
+    for flow in range(rows):
+        gate, own = gates[flow], from_token[tokens[flow, step]]
+        for unit in range(len(gate)):
+            gate[unit] += own[unit]
+        enter, keep = gate[:width], gate[width : 2 * width]
+        new, show = gate[2 * width : 3 * width], gate[3 * width :]
+        memory, output, summed = cell[flow], state[flow], total[flow]
+        for unit in range(width):
+            memory[unit] = _sigmoid(keep[unit]) * memory[unit] + _sigmoid(enter[unit]) * _tanh(new[unit])
+        for unit in range(width):
+            output[unit] = _sigmoid(show[unit]) * _tanh(memory[unit])
+        if tokens[flow, step] != padding:
+            for unit in range(width):
+                summed[unit] += output[unit]

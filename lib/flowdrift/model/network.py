@@ -1,0 +1,51 @@
+"""What training and scoring need of a network. The networks import nothing but torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+LONGEST_PACKET = 1500
+PACKET_TOKENS = 2 * LONGEST_PACKET + 1
+PADDING = LONGEST_PACKET  # the token of size 0
+
+
+def packet_tokens(sizes: Tensor) -> Tensor:
+    return sizes.clamp(-LONGEST_PACKET, LONGEST_PACKET) + LONGEST_PACKET
+
+
+class Network(nn.Module, ABC):
+    """Tokens to features, and a linear head from features to classes."""
+
+    name: ClassVar[str]
+    shape: dict[str, int]
+    """The constructor's keywords, which are stored with the weights."""
+    head: nn.Linear
+    noise_width: int = 0
+
+    @abstractmethod
+    def tokens(self, sizes: Tensor, gaps_ms: Tensor) -> Tensor:
+        """All that the network reads of each flow, as one row of int32."""
+
+    @abstractmethod
+    def features(self, tokens: Tensor, noise: Tensor | None = None) -> Tensor:
+        """`noise` holds noise_width uniform numbers for each flow, and is given in training.
+
+        Dropout reads it in place of a generator, so that it is the same on any number of ranks.
+        """
+
+    @abstractmethod
+    def folded(self) -> Callable[[Tensor], Tensor]:
+        """A faster `features` for weights that no longer change."""
+
+    def forward(self, tokens: Tensor, noise: Tensor | None = None) -> Tensor:
+        return self.head(self.features(tokens, noise))
+
+    def add_classes(self, count: int) -> None:
+        """Grow the head. The new classes start with no opinion."""
+        weight, bias = self.head.weight.data, self.head.bias.data
+        self.head.weight = nn.Parameter(torch.cat([weight, weight.new_zeros(count, weight.shape[1])]))
+        self.head.bias = nn.Parameter(torch.cat([bias, bias.new_zeros(count)]))
+        self.head.out_features += count

@@ -1,0 +1,37 @@
+"""Arrow list columns to the dense arrays that networks read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from flowdrift.tables.traffic import SEQUENCE_LENGTH
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """One row of SEQUENCE_LENGTH for each flow. A size of 0 is padding; a gap of -1 is absent."""
+
+    sizes: torch.Tensor
+    gaps_ms: torch.Tensor
+
+    @classmethod
+    def from_arrow(cls, flows: pa.Table | pa.RecordBatch) -> "Sequences":
+        sizes = _dense(flows["sizes"], np.int32, 0)
+        if "gaps_ms" in flows.column_names:
+            gaps_ms = np.nan_to_num(_dense(flows["gaps_ms"], np.float32, -1), copy=False, nan=-1)
+        else:
+            gaps_ms = np.full(sizes.shape, -1, np.float32)
+        return cls(torch.from_numpy(sizes), torch.from_numpy(gaps_ms))
+
+
+def _dense(lists: pa.Array | pa.ChunkedArray, dtype: type, padding: int) -> np.ndarray:
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    if lengths.max(initial=0) > SEQUENCE_LENGTH:
+        lists = pc.list_slice(lists, 0, SEQUENCE_LENGTH)
+    dense: np.ndarray = np.full((len(lists), SEQUENCE_LENGTH), padding, dtype)
+    filled = np.arange(SEQUENCE_LENGTH, dtype=np.int32) < lengths[:, None]
+    dense[filled] = pc.list_flatten(lists).fill_null(padding).to_numpy()
+    return dense

@@ -1,0 +1,28 @@
+"""The numbers of one training, on which every rank agrees."""
+
+import math
+from dataclasses import dataclass
+
+SHARDS = 64
+_WARM_UP = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    samples: int
+    batch: int
+    epochs: int
+    learning_rate: float
+    anneal: bool = True
+    weight_decay: float = 0.0
+    seed: int = 0
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.samples / self.batch)
+
+    def rate_at(self, step: int) -> float:
+        if not self.anneal:
+            return self.learning_rate
+        done = (step + 0.5) / (self.epochs * self.steps_per_epoch)
+        return self.learning_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
