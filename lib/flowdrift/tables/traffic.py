@@ -46,9 +46,103 @@ FLOWS = Table(
             "NULL for a flow that is scored.",
             nullable=True,
         ),
+        Column(
+            "truncated_packets",
+            "bigint",
+            "Packets of which the capture holds only the beginning.",
+            nullable=True,
+        ),
+        Column(
+            "lost_segments",
+            "int",
+            "Holes that uncaptured TCP segments left among the packets of `sizes`.",
+            nullable=True,
+        ),
+        Column(
+            "meter_state",
+            "binary",
+            "For `ingest` alone: the counters and sequence numbers with which it joins later "
+            "packets to this flow. Holds no address or payload. NULL if imported.",
+            nullable=True,
+        ),
     ),
     key=("flow_id",),
     partition_by=("day",),
 )
 
-TABLES = (FLOWS,)
+SKIP_REASONS = {
+    "not_ip": "Frames that hold no IP, such as ARP.",
+    "other_protocol": "IP packets that are neither TCP nor UDP, such as ICMP and ESP.",
+    "later_fragment": "IP fragments after the first. Their datagram counts once, in its flow.",
+    "headers_cut": "Packets captured too short to show their ports and lengths.",
+    "malformed": "Packets whose headers contradict themselves.",
+    "too_deep": "Packets under more headers than the limit.",
+    "unsupported_link": "Packets of a link type that cannot be read.",
+    "no_time": "Packets with no time stamp, or an impossible one.",
+}
+
+CAPTURES = Table(
+    name="captures",
+    comment="One row for each capture, however often it was copied, renamed or compressed. "
+    "packets = packets_in_flows + the skipped_ columns.",
+    columns=(
+        Column("capture_id", "string", "Digest of the sensor and the file's size, head and tail."),
+        Column("sensor", "string", "The tap that wrote it."),
+        Column("path", "string", "Where it was read."),
+        Column("state", "string", "read, empty, damaged (its sound packets were read) or refused."),
+        Column("problem", "string", "What is wrong with a damaged or refused one.", nullable=True),
+        Column("file_bytes", "bigint", "Size of the file as stored."),
+        Column("first_packet", "timestamp", "Earliest time stamp.", nullable=True),
+        Column("last_packet", "timestamp", "Latest time stamp.", nullable=True),
+        Column("packets", "bigint", "Whole packet records read."),
+        Column("packets_in_flows", "bigint", "Those that are counted in a row of `flows`."),
+        *(Column(f"skipped_{name}", "bigint", text) for name, text in SKIP_REASONS.items()),
+        Column("truncated_packets", "bigint", "Packets cut short by a snap length."),
+        Column("damaged_bytes", "bigint", "Bytes that belong to no whole record."),
+        Column(
+            "table_overflows",
+            "bigint",
+            "Times that the meter's flow table filled, as in a flood. It costs time, not packets.",
+        ),
+        Column(
+            "head_digests", "array<bigint>", "Digests of ever longer beginnings of the content."
+        ),
+        Column("packets_digest", "bigint", "Digest of all packets' times and lengths."),
+    ),
+    key=("capture_id",),
+)
+
+CAPTURE_FILES = Table(
+    name="capture_files",
+    comment="One row for each file that `ingest` has looked at, so that it need not look again.",
+    columns=(
+        Column("sensor", "string", "The tap that it was read for."),
+        Column("path", "string", "Where it lay."),
+        Column("file_bytes", "bigint", "Its size then."),
+        Column("modified", "timestamp", "Its modification time then.", nullable=True),
+        Column("capture_id", "string", "What it held; NULL if it is no capture.", nullable=True),
+    ),
+    key=("sensor", "path"),
+)
+
+CAPTURE_QUALITY = Table(
+    name="capture_quality",
+    comment="One row for each sensor and day of ingested captures: how well the tap saw it.",
+    columns=(
+        Column("sensor", "string", "The tap."),
+        Column("day", "date", "The day of the flows."),
+        Column("flows", "bigint", "Flows metered from captures."),
+        Column("payload_flows", "bigint", "Those with any payload; scans and floods have none."),
+        Column("one_direction_flows", "bigint", "Payload flows with packets from one side only."),
+        Column("no_start_flows", "bigint", "Payload flows whose beginning was not captured."),
+        Column("lossy_flows", "bigint", "Payload flows with lost_segments above 0."),
+        Column("one_packet_flows", "bigint", "Flows of a single packet: the mark of a flood."),
+        Column("packets", "bigint", "Packets in the day's flows."),
+        Column("truncated_packets", "bigint", "Those cut short by a snap length."),
+        Column("packets_read", "bigint", "Packets in all captures that reach into the day."),
+        Column("packets_skipped", "bigint", "Those that joined no flow, later fragments aside."),
+    ),
+    key=("sensor", "day"),
+)
+
+TABLES = (FLOWS, CAPTURES, CAPTURE_FILES, CAPTURE_QUALITY)
