@@ -46,4 +46,17 @@ PREDICTIONS = Table(
     partition_by=("day",),
 )
 
-TABLES = (LABELS, PREDICTIONS)
+NAME_RULES = Table(
+    name="name_rules",
+    comment="One row for each rule of each set of server-name rules that has been in force.",
+    columns=(
+        Column("number", "int", "1 for the first set, then counting up. The highest is in force."),
+        Column("rules_version", "string", "Digest of the set."),
+        Column("name", "string", "A server name, or the end of one."),
+        Column("match", "string", "exact, suffix, or cover for an ECH name that labels nothing."),
+        Column("label", "string", "The application; NULL for a cover name.", nullable=True),
+    ),
+    key=("number", "name", "match"),
+)
+
+TABLES = (LABELS, NAME_RULES, PREDICTIONS)

@@ -1,0 +1,39 @@
+"""Tells trouble with the machine or the input from a bug, which keeps its traceback."""
+
+import re
+
+from flowdrift import errors
+from flowdrift.errors import FlowdriftError
+
+# Spark and deltalake wrap the cause in their own exceptions, and keep only its text.
+_RAISED_IN_A_TASK = re.compile(r"^flowdrift\.errors\.(\w+): (.+)$", re.MULTILINE)
+_MACHINE_TROUBLE = {
+    "No space left on device": "A disk is full. Free some space, then run the command again.",
+    "OutOfMemoryError": "Spark ran out of memory. Raise spark.driver.memory, or on a cluster "
+    "spark.executor.memory, then run the command again.",
+    "Python worker exited unexpectedly": "A Spark worker died, perhaps for lack of memory. "
+    "Run the command again; it goes on where it stopped.",
+    "Answer from Java side is empty": "Spark's JVM died, perhaps for lack of memory. "
+    "Run the command again; it goes on where it stopped.",
+}
+
+
+def explain_failure(error: Exception) -> FlowdriftError | None:
+    if isinstance(error, FlowdriftError):
+        return error
+    text = describe(error)
+    if raised := _RAISED_IN_A_TASK.search(text):
+        return getattr(errors, raised[1])(raised[2])
+    for sign, explanation in _MACHINE_TROUBLE.items():
+        if sign in text:
+            return FlowdriftError(explanation)
+    if isinstance(error, OSError):
+        return FlowdriftError(f"{text}. Check the path, its permissions and the storage behind it.")
+    return None
+
+
+def describe(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # a Java exception asks the JVM for its text, and the JVM may be gone
+        return "Answer from Java side is empty"

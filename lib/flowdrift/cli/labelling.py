@@ -1,0 +1,95 @@
+"""Commands that bring in flows and labels."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from flowdrift.cli.options import Call, command, day_options
+from flowdrift.errors import SettingsError
+from flowdrift.stages.outcome import Outcome
+
+if TYPE_CHECKING:
+    from flowdrift.stages.context import DayRange
+
+
+@command("import", example="import flows.parquet --sensor north")
+@click.argument("files", nargs=-1, metavar="FILE...")
+@click.option("--by-app", metavar="FOLDER", help="A folder with a folder of captures for each app.")
+@click.option("--sensor", default="default", show_default=True, help="For rows that name none.")
+def import_flows(call: Call, files: tuple[str, ...], by_app: str | None, sensor: str) -> Outcome:
+    """Add flows that were metered elsewhere; a `label` column goes to the labels.
+
+    Reads Parquet and CSV in flowdrift's own columns, or as NFStream, ipfixprobe and CESNET's
+    DataZoo export them.
+    """
+    from flowdrift.files.flow_files import FlowFile
+    from flowdrift.files.location import Location
+    from flowdrift.stages import import_flows
+
+    if bool(files) == bool(by_app):
+        raise SettingsError("Name the files to import, or a folder with --by-app, but not both.")
+    if by_app:
+        from flowdrift.stages import import_apps
+
+        apps = import_apps.app_folders(Location.parse(by_app))
+        with call.writing(create=True) as context:
+            return import_apps.run(context, apps, sensor)
+    opened = [FlowFile(Location.parse(file)) for file in files]
+    with call.writing(create=True) as context:
+        return import_flows.run(context, opened, sensor)
+
+
+@command("label", example="label --rules conf/name_rules.csv")
+@click.option("--rules", metavar="FILE", help="Put these server-name rules in force.")
+@click.option("--file", metavar="FILE", help="Add the labels of a CSV with flow_id and label.")
+@click.option(
+    "--source",
+    type=click.Choice(["analyst", "gold"]),
+    help="Whose labels --file holds.  [default: analyst for answers to the queue, else gold]",
+)
+@click.option("--suggest", type=Path, metavar="FILE", help="Draft rules from the busiest names.")
+@click.option("--queue", type=click.IntRange(1), metavar="N", help="List N flows worth labelling.")
+@click.option(
+    "--out", type=Path, default="queue.csv", show_default=True, help="Where --queue goes."
+)
+@day_options
+def label(
+    call: Call,
+    days: "DayRange",
+    rules: str | None,
+    file: str | None,
+    source: str | None,
+    suggest: Path | None,
+    queue: int | None,
+    out: Path,
+) -> Outcome:
+    """Label flows by their server names, or from a file."""
+    from flowdrift.files.location import Location
+
+    if sum(map(bool, (rules or file, suggest, queue))) > 1:
+        raise SettingsError("--suggest and --queue each need a call of their own.")
+    if suggest:
+        from flowdrift.stages import suggest_rules
+
+        return suggest_rules.run(call.reading(), days, suggest)
+    if queue:
+        from flowdrift.stages import queue as queue_stage
+
+        return queue_stage.run(call.reading(), days, queue, out)
+
+    from flowdrift.files.label_files import read_rules
+    from flowdrift.stages import given_labels
+    from flowdrift.stages import label as label_stage
+
+    rules_file = Location.parse(rules) if rules else None
+    if rules_file:
+        read_rules(rules_file)  # so that a fault in either file leaves the tables alone
+    with call.writing() as context:
+        given = given_labels.run(context, Location.parse(file), source) if file else None
+        by_rules = label_stage.run(context, days, rules_file)
+    if given is None:
+        return by_rules
+    if not by_rules.idle:
+        given.lines += by_rules.lines
+    return given

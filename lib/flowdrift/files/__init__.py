@@ -1,0 +1,1 @@
+"""Files that people bring or take away: flow exports, label and rule sheets, CSV results."""

@@ -1,0 +1,73 @@
+"""What every stage is handed. Costly parts start on first use, so an idle run stays quick."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flowdrift.errors import MissingInputError
+from flowdrift.settings import Settings
+from flowdrift.warehouse.ledger import Ledger
+from flowdrift.warehouse.registry import Registry
+from flowdrift.warehouse.spark import start_session
+from flowdrift.warehouse.store import Warehouse
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from flowdrift.warehouse.frames import Frames
+
+
+@dataclass(frozen=True)
+class DayRange:
+    """The days that a stage may work on. Both ends are inclusive, and None is open."""
+
+    first: date | None = None
+    last: date | None = None
+    redo: bool = False
+    """The user named these days, so do them even if they are current."""
+
+    def __contains__(self, day: date) -> bool:
+        return (self.first or date.min) <= day <= (self.last or date.max)
+
+    def __str__(self) -> str:
+        if self.first and self.first == self.last:
+            return f"on {self.first}"
+        ends = [f"{word} {day}" for word, day in (("from", self.first), ("to", self.last)) if day]
+        return " ".join(ends) or "on any day"
+
+    def among(self, available: Iterable[date], what: str, remedy: str) -> list[date]:
+        """The available days in range. Naming days that hold no `what` is an error."""
+        days = sorted(day for day in available if day in self)
+        if self.redo and not days:
+            raise MissingInputError(f"There are no {what} {self}. {remedy}")
+        return days
+
+
+@dataclass
+class Context:
+    settings: Settings
+    warehouse: Warehouse
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.warehouse)
+
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(self.warehouse)
+
+    @cached_property
+    def pseudonym_key(self) -> bytes:
+        return self.warehouse.pseudonym_key(self.settings.key_file)
+
+    @cached_property
+    def spark(self) -> "SparkSession":
+        return start_session(self.settings.spark, self.warehouse.location)
+
+    @cached_property
+    def frames(self) -> "Frames":
+        from flowdrift.warehouse.frames import Frames
+
+        return Frames(self.spark, self.warehouse)

@@ -1,0 +1,52 @@
+"""Spark's reads and writes of the warehouse. Each write is one Delta commit."""
+
+from collections.abc import Collection
+from datetime import date
+
+from delta.tables import DeltaTable
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from flowdrift.tables.declaration import Table
+from flowdrift.warehouse.store import Warehouse, on_days
+
+
+class Frames:
+    def __init__(self, spark: SparkSession, warehouse: Warehouse) -> None:
+        self._spark = spark
+        self._warehouse = warehouse
+
+    def _path(self, table: Table) -> str:
+        return str(self._warehouse.location_of(table))
+
+    def read(self, table: Table, days: Collection[date] | None = None) -> DataFrame:
+        """Keeps to the version that is current when an action runs, not when this is called."""
+        rows = self._spark.read.format("delta").load(self._path(table))
+        return rows if days is None else rows.where(on_days(days))
+
+    def append(self, table: Table, rows: DataFrame) -> None:
+        _declared(table, rows).write.format("delta").mode("append").save(self._path(table))
+
+    def replace(self, table: Table, rows: DataFrame, where: str) -> None:
+        """Swap all rows that match `where` for these, which must match it too."""
+        writer = _declared(table, rows).write.format("delta").mode("overwrite")
+        writer.option("replaceWhere", where).save(self._path(table))
+
+    def replace_days(self, table: Table, rows: DataFrame, days: Collection[date]) -> None:
+        self.replace(table, rows, on_days(days))
+
+    def upsert(
+        self, table: Table, rows: DataFrame, days: Collection[date], changed: str = "true"
+    ) -> None:
+        """Add rows of these days by key. `changed`, over `old` and `new`, limits the updates."""
+        same_key = [f"old.{name} = new.{name}" for name in (*table.key, "day")]
+        condition = " AND ".join([f"old.{on_days(days)}", *same_key])
+        merge = self.delta(table).alias("old").merge(_declared(table, rows).alias("new"), condition)
+        merge.whenMatchedUpdateAll(changed).whenNotMatchedInsertAll().execute()
+
+    def delta(self, table: Table) -> DeltaTable:
+        return DeltaTable.forPath(self._spark, self._path(table))
+
+
+def _declared(table: Table, rows: DataFrame) -> DataFrame:
+    return rows.select(*(F.col(c.name).cast(c.type) for c in table.columns))
