@@ -15,14 +15,14 @@ class InferSettings(Section):
     """Length of a time slice in `confidence_counts`. The paper's windows open and close on one."""
     neighbour_seconds: int = Field(default=300, ge=1)
     """A client's flows are neighbours if they begin in the same period of this length."""
-    neighbour_flows: int = Field(default=250_000, ge=1000)
+    neighbour_flows: int = Field(default=100_000, ge=1000)
     """On a day with more flows than this, neighbours are compared in a sample of this size."""
 
 
 class Band(Section):
     below: float
     """A flow whose confidence is under this earns the points. An edge of a confidence bucket."""
-    points: float = Field(gt=0)
+    points: float = Field(default=1, gt=0)
     """Added to those of every other band that the flow falls under."""
 
     @field_validator("below")
@@ -61,7 +61,7 @@ class DriftSettings(Section):
     rule: Literal["calibrated", "paper"] = "calibrated"
     """calibrated compares rates with each class's reference; paper compares totals with levels."""
     bands: tuple[Band, ...] = Field(
-        default=(Band(below=0.95, points=1), Band(below=0.8, points=1), Band(below=0.5, points=1)),
+        default=(Band(below=0.997), Band(below=0.95), Band(below=0.7)),
         min_length=1,
     )
     """The confidence thresholds under which a flow earns points, for both rules."""
@@ -76,7 +76,8 @@ class DriftSettings(Section):
     max_window_days: int = Field(default=7, ge=1)
     """A window is one day, and reaches back up to this many for a class with too few flows."""
     reference_days: int = Field(default=7, ge=1)
-    """A model's reference is taken from at most this many of the newest days it learned from."""
+    """A model's reference is its held-out clients on the last so many days that it learned from,
+    and all clients on the stable ones of the next so many days."""
     model_mild_share: Share = 0.25
     """The whole model has drifted when this share of the judged classes has, and two at least."""
     model_severe_share: Share = 0.5

@@ -69,16 +69,22 @@ REFERENCE_COUNTS = Table(
 
 SENSOR_COUNTS = Table(
     name="sensor_counts",
-    comment="One row for each scored day and sensor: signs of how sound its capture was.",
+    comment="One row for each day and sensor: signs of how sound its capture was.",
     columns=(
         Column("day", "date", "The flows' day."),
         Column("sensor", "string", "The tap that saw them."),
-        Column("model_id", "string", "The model whose answers `predictions` holds for this day."),
+        Column(
+            "model_id",
+            "string",
+            "The model whose answers `predictions` holds for this day. NULL if the day was only "
+            "counted for a model's reference.",
+            nullable=True,
+        ),
         Column("flows", "bigint", "All its flows, scored or not."),
         Column("scored_flows", "bigint", "Flows that a model can judge."),
         Column("no_start_flows", "bigint", "Flows whose beginning was not captured."),
         Column("one_way_flows", "bigint", "Scored flows with payload in one direction only."),
-        Column("named_flows", "bigint", "Scored flows with a server name."),
+        Column("long_packet_flows", "bigint", "Scored flows with a payload over 600 bytes."),
     ),
     key=("day", "sensor"),
     partition_by=("day",),

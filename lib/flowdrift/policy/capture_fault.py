@@ -1,0 +1,74 @@
+"""Tells a broken tap from an app update: every class shifts at once, and so do its counters."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flowdrift.policy.class_drift import ClassVerdict
+from flowdrift.policy.drift_state import DRIFTED, State
+from flowdrift.policy.evidence import Witness
+
+Counters = Mapping[str, int]
+"""A sensor's numbers from `sensor_counts` and, where it has captures, `capture_quality`."""
+
+_MIN_COUNT = 30
+_SHIFTED_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class _Sign:
+    meaning: str
+    part: str
+    whole: str
+    rise: float | None
+    """The least rise of the share that counts. None for a share whose collapse is the sign."""
+
+
+_SIGNS = (
+    _Sign("packets cut by a snap length", "truncated_packets", "packets", 0.05),
+    _Sign("flows seen in one direction only", "one_direction_flows", "payload_flows", 0.1),
+    _Sign("flows with lost segments", "lossy_flows", "payload_flows", 0.1),
+    _Sign("packets that joined no flow", "packets_skipped", "packets_read", 0.1),
+    _Sign("flows whose start was missed", "no_start_flows", "flows", 0.1),
+    _Sign("flows with payload one way only", "one_way_flows", "scored_flows", 0.2),
+    _Sign("flows with a long packet", "long_packet_flows", "scored_flows", None),
+)
+
+
+def add_up(rows: Iterable[Mapping[str, Any]]) -> Counters:
+    counters: Counter[str] = Counter()
+    for row in rows:
+        counters.update({name: value for name, value in row.items() if isinstance(value, int)})
+    return counters
+
+
+def moved_counter(now: Counters, usual: Counters) -> str | None:
+    """In words, the first counter that is far from its usual share."""
+    for sign in _SIGNS:
+        if now.get(sign.whole, 0) < _MIN_COUNT:
+            continue
+        share = now.get(sign.part, 0) / now[sign.whole]
+        before = usual.get(sign.part, 0) / max(usual.get(sign.whole, 0), 1)
+        if sign.rise is None:
+            moved = before >= 0.1 and share < before / 4
+        else:
+            moved = share >= before + sign.rise
+        if moved:
+            return f"{sign.meaning} went from {before:.0%} to {share:.0%}"
+    return None
+
+
+def everything_shifted(verdicts: Sequence[ClassVerdict], least_rise: float) -> bool:
+    """Whether most classes got worse or vanished at this sensor, significantly or not."""
+
+    def shifted(verdict: ClassVerdict) -> bool:
+        rises = (f.size for f in verdict.findings.values() if f.witness is not Witness.SHARE)
+        return verdict.state in DRIFTED or any(rise >= least_rise for rise in rises)
+
+    known = [verdict for verdict in verdicts if verdict.known]
+    judged = [verdict for verdict in known if verdict.state is not State.TOO_FEW_FLOWS]
+    usually_seen = sum(verdict.findings[Witness.SHARE].before > 0 for verdict in known)
+    if len(judged) <= usually_seen * (1 - _SHIFTED_SHARE):
+        return True
+    return sum(map(shifted, judged)) >= _SHIFTED_SHARE * len(judged)
