@@ -1,6 +1,6 @@
 """Settings for reading captures."""
 
-from pydantic import IPvAnyNetwork, Field
+from pydantic import Field, IPvAnyNetwork
 
 from flowdrift.settings.base import Section
 
@@ -20,3 +20,7 @@ class IngestSettings(Section):
         validate_default=True,
     )
     """Addresses in these networks are subscribers, and are stored only as pseudonyms."""
+    idle_timeout_s: int = Field(default=120, ge=1, le=3600)
+    """Silence after which a flow has ended, and further packets begin another."""
+    settle_minutes: float = Field(default=10, ge=0)
+    """In `nightly`, a file this recent waits for the next run if it is unfinished or growing."""

@@ -1,0 +1,189 @@
+"""Calls NFStream's C engine from compiled code, with no fork, libpcap or Python in between."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import _lib_engine
+import llvmlite.binding
+import numpy as np
+from _lib_engine import ffi, lib
+from numba import carray, int64, types
+from numba.extending import intrinsic
+
+from flowdrift.capture.kernels.decode import MAPPED_IPV4, TCP
+from flowdrift.capture.kernels.hello import MAX_HELLO_BYTES
+from flowdrift.capture.kernels.jit import Bytes, Record, copy, kernel, new_record, put
+from flowdrift.capture.kernels.parts import port_of, protocol_of
+from flowdrift.errors import SetupError
+
+_DISSECTIONS = 20
+_NO_TIMEOUT = 1 << 62
+_FLOW_BYTES = ffi.sizeof("struct nf_flow")
+_PROTOCOL_AT = ffi.offsetof("struct nf_flow", "application_name")
+_NAME_AT = ffi.offsetof("struct nf_flow", "requested_server_name")
+_INNER_FLOW_AT = ffi.offsetof("struct nf_flow", "ndpi_flow")
+_CRYPTO_AT = ffi.offsetof("struct ndpi_flow_struct", "l4", "udp", "quic_reasm_buf")
+_CRYPTO_SIZE_AT = ffi.offsetof("struct ndpi_flow_struct", "l4", "udp", "quic_reasm_buf_last_pos")
+_PROTOCOL_BYTES = 40
+ENGINE_NAME_BYTES = 79
+
+# The caches carry knowledge from flow to flow, so answers would depend on how work is split.
+# The rest is work whose results nobody reads.
+_CACHES = ("ookla", "bittorrent", "stun", "tls_cert", "mining", "msteams", "fpc_dns", "signal")
+_TURNED_OFF = (
+    *((None, f"lru.{name}.size") for name in _CACHES),
+    (None, "dpi.compute_entropy"),
+    (None, "metadata.tcp_fingerprint"),
+    (None, "metadata.ndpi_fingerprint"),
+    ("tls", "metadata.ja4c_fingerprint"),
+    ("tls", "metadata.ja3s_fingerprint"),
+    ("tls", "metadata.sha1_fingerprint"),
+)
+
+_PACKET_FIELDS = {
+    "time": np.int64,
+    "ip_version": np.uint8,
+    "protocol": np.uint8,
+    "ip_content_len": np.uint16,
+    "ip_content": np.int64,
+}
+_PACKET_BYTES = ffi.sizeof("struct nf_packet")
+_PACKET = {
+    name: (kind, ffi.offsetof("struct nf_packet", name)) for name, kind in _PACKET_FIELDS.items()
+}
+# It begins as the engine's own packet struct does, so its address can be passed as one.
+ENGINE = np.dtype(
+    {
+        **_PACKET,
+        "address": (np.int64, _PACKET_BYTES),
+        "dissector": (np.int64, _PACKET_BYTES + 8),
+        "flow": (np.int64, _PACKET_BYTES + 16),
+        "next_seq": ((np.int64, 2), _PACKET_BYTES + 24),
+        "stream": ((np.uint8, MAX_HELLO_BYTES), _PACKET_BYTES + 40),
+        "datagram": ((np.uint8, MAX_HELLO_BYTES + 1024), _PACKET_BYTES + 48 + MAX_HELLO_BYTES),
+    }  # type: ignore[arg-type]
+)
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    """Linked by name, since code that held the address could not be cached."""
+    llvmlite.binding.add_symbol(name, int(ffi.cast("uintptr_t", ffi.addressof(lib, name))))
+    return types.ExternalFunction(name, result(*arguments))
+
+
+_WORD = types.int64  # on 64-bit machines, pointers and narrower integers are passed as this
+_initialize = _function("meter_initialize_flow", _WORD, *[_WORD] * 7)
+_update = _function("meter_update_flow", types.uint8, *[_WORD] * 10)
+_expire = _function("meter_expire_flow", types.void, *[_WORD] * 3)
+_free = _function("meter_free_flow", types.void, *[_WORD] * 4)
+
+
+@cache
+def _dissector() -> int:
+    checker = ffi.new("struct dissector_checker *")
+    checker.flow_size = ffi.sizeof("struct ndpi_flow_struct")
+    checker.flow_tcp_size = ffi.sizeof("struct ndpi_flow_tcp_struct")
+    checker.flow_udp_size = ffi.sizeof("struct ndpi_flow_udp_struct")
+    dissector = lib.dissector_init(checker)
+    address = int(ffi.cast("uintptr_t", dissector))
+    configure = ctypes.CDLL(_lib_engine.__file__).ndpi_set_config
+    configure.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p]
+    if not address or any(
+        configure(address, protocol and protocol.encode(), option.encode(), b"0")
+        for protocol, option in _TURNED_OFF
+    ):
+        raise SetupError(
+            "NFStream's engine would not start. Reinstall flowdrift's pinned nfstream."
+        )
+    lib.dissector_configure(dissector)
+    return address
+
+
+def new_engine() -> Record:
+    engine = new_record(ENGINE)
+    engine["address"] = engine.base.ctypes.data
+    engine["ip_content"] = engine["datagram"].ctypes.data
+    engine["dissector"], engine["ip_version"] = _dissector(), 4
+    return engine
+
+
+@intrinsic
+def _pointer(_context: Any, _address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.voidptr(types.int64), generate
+
+
+@kernel
+def _write_headers(engine: Record, part: Record, side: int, size: int) -> int:
+    """IP and transport headers as if the payloads had come in order, with none lost."""
+    data, ends, protocol = engine.datagram, part.endpoints, protocol_of(part)
+    source, target = 2 * side, 2 - 2 * side
+    length = size + (20 if protocol == TCP else 8)
+    if ends[0] == 0 and ends[1] >> 32 == MAPPED_IPV4 >> 32:
+        at = put(data, 0, 8, 0x4500 << 48 | 20 + length << 32)
+        at = put(data, at, 4, 64 << 24 | protocol << 16)
+        at = put(data, put(data, at, 4, ends[source + 1]), 4, ends[target + 1])
+    else:
+        at = put(data, 0, 8, 6 << 60 | length << 16 | protocol << 8 | 64)
+        for word in (source, source + 1, target, target + 1):
+            at = put(data, at, 8, ends[word])
+    at = put(data, at, 4, port_of(part, side) << 16 | port_of(part, 1 - side))
+    if protocol != TCP:
+        return put(data, at, 4, length << 16)
+    at = put(data, put(data, at, 4, engine.next_seq[side]), 4, engine.next_seq[1 - side])
+    engine.next_seq[side] += size
+    return put(data, at, 8, 0x5018_FFFF << 32)
+
+
+@kernel
+def feed(engine: Record, part: Record, side: int, payload: Bytes) -> None:
+    """Show the engine one payload. The first after `finish` begins a new flow."""
+    if not engine.flow:
+        engine.next_seq[0] = engine.next_seq[1] = 1
+    at = _write_headers(engine, part, side, len(payload))
+    engine.ip_content_len = copy(engine.datagram, at, payload, 0, len(payload))
+    engine.time, engine.protocol = part.first // 1000 + 1, protocol_of(part)
+    packet, dissector, never = engine.address, engine.dissector, _NO_TIMEOUT
+    if engine.flow:
+        _update(engine.flow, packet, never, never, 3, 0, 0, _DISSECTIONS, dissector, 1)
+        return
+    engine.flow = _initialize(packet, 3, 0, 0, _DISSECTIONS, dissector, 1)
+    if not engine.flow:
+        raise MemoryError("NFStream's engine has no memory for a flow")
+
+
+@kernel
+def _text(engine: Record, at: int, limit: int) -> Bytes:
+    flow = carray(_pointer(engine.flow), _FLOW_BYTES, np.uint8)
+    size = 0
+    while size < limit and flow[at + size]:
+        size += 1
+    return flow[at : at + size]
+
+
+@kernel
+def server_name(engine: Record) -> Bytes:
+    return _text(engine, _NAME_AT, ENGINE_NAME_BYTES)
+
+
+@kernel
+def quic_hello(engine: Record) -> Bytes:
+    """What the engine has decrypted and joined of a QUIC flow's ClientHello."""
+    inner = carray(_pointer(engine.flow + _INNER_FLOW_AT), 1, np.int64)[0]
+    address = carray(_pointer(inner + _CRYPTO_AT), 1, np.int64)[0] if inner else 0
+    size = int64(carray(_pointer(inner + _CRYPTO_SIZE_AT), 1, np.uint32)[0]) if address else 0
+    return carray(_pointer(address), size, np.uint8)
+
+
+@kernel
+def finish(engine: Record, text: Bytes, at: int) -> int:
+    """Write the engine's name for the flow's protocol, free the flow, return the name's size."""
+    _expire(engine.flow, _DISSECTIONS, engine.dissector)
+    protocol = _text(engine, _PROTOCOL_AT, _PROTOCOL_BYTES)
+    copy(text, at, protocol, 0, len(protocol))
+    _free(engine.flow, _DISSECTIONS, 0, 1)
+    engine.flow = 0
+    return len(protocol)

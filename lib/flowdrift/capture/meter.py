@@ -1,0 +1,90 @@
+"""Runs one task: pieces of files in, parcels of flow parts and a report for each piece out."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from flowdrift.capture.kernels import table as flow_table
+from flowdrift.capture.kernels.engine import new_engine
+from flowdrift.capture.kernels.parts import EPOCH_US
+from flowdrift.capture.kernels.records import RECORD
+from flowdrift.capture.pieces import Parcel, Piece, Report, Rules, Task
+from flowdrift.capture.reader import PieceReader
+from flowdrift.tables.traffic import SKIP_REASONS
+
+_OUTCOMES = ("in_flows", *SKIP_REASONS)
+_PACKED_BYTES = 8 << 20
+_NO_DATA, _NO_RECORDS = np.empty(0, np.uint8), np.empty(0, RECORD)
+
+
+def meter_task(
+    task: Task, rules: Rules, on_packets: Callable[[int], None] = lambda _: None
+) -> Iterator[Parcel | Report]:
+    """`on_packets` hears how many packets were read, for a display of progress."""
+    meter, reader = _Meter(task[0].file.sensor, rules), PieceReader()
+    for piece, following in zip(task, [*task[1:], None], strict=True):
+        report, outcomes = Report(piece.number), np.zeros(len(_OUTCOMES), np.int64)
+        for data, records in reader.batches(piece, report):
+            on_packets(len(records))
+            while (done := meter.add(data, records, outcomes)) < len(records):
+                records = records[done:]
+                report.table_overflows += 1
+                yield from meter.send_out(piece, report)
+        meter.end_piece(outcomes)
+        if following is None or piece.is_revocable or following.is_revocable or meter.is_crowded:
+            yield from meter.send_out(piece, report)
+        report.outcomes.update(dict(zip(_OUTCOMES, outcomes.tolist(), strict=True)))
+        yield report
+
+
+class _Meter:
+    def __init__(self, sensor: str, rules: Rules) -> None:
+        secrets = (rules.pseudonyms.secret(sensor, use) for use in (b"endpoints", b"mixer"))
+        self._rules = rules
+        self._table = flow_table.new_table(rules.table_flows, rules.idle_us, *secrets)
+        self._engine = new_engine()
+        self._packed = np.empty(_PACKED_BYTES, np.uint8)
+        self._sent = 0
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._table.state["parts"][0] >= self._rules.table_flows
+
+    def add(self, data: np.ndarray, records: np.ndarray, outcomes: np.ndarray) -> int:
+        return flow_table.meter_records(self._table, data, records, outcomes, False)
+
+    def end_piece(self, outcomes: np.ndarray) -> None:
+        flow_table.meter_records(self._table, _NO_DATA, _NO_RECORDS, outcomes, True)
+
+    def send_out(self, piece: Piece, report: Report) -> Iterator[Parcel]:
+        """Empty the table into parcels."""
+        table = self._table
+        parts = table.parts[: table.state["parts"][0]]
+        if not len(parts):
+            return
+        report.spans += _spans(parts["first"], parts["last"])
+        flow_table.hash_endpoints(table)
+        buckets = parts["endpoints_hash"].view(np.uint64) >> np.uint64(64 - self._rules.bucket_bits)
+        chosen = np.argsort(buckets, kind="stable")
+        ends = np.empty(len(parts), np.int64)
+        # Packets with equal time stamps keep the order of the files.
+        order = (piece.number << 36) + self._sent + 1
+        self._sent += len(parts)
+        while len(chosen):
+            count = flow_table.pack_parts(table, self._engine, chosen, order, self._packed, ends)
+            packed, chosen = buckets[chosen[:count]], chosen[count:]
+            start = 0
+            for last in [*np.flatnonzero(np.diff(packed)), count - 1]:
+                data = self._packed[start : ends[last]].tobytes()
+                yield Parcel(piece.number, piece.file.sensor, int(packed[last]), data)
+                start = ends[last]
+        flow_table.empty_table(table)
+
+
+def _spans(firsts: np.ndarray, lasts: np.ndarray) -> list[tuple[int, int]]:
+    """One for each epoch, so that a wild time stamp does not stretch a span over years."""
+    order = np.argsort(firsts)
+    firsts, lasts = firsts[order], lasts[order]
+    starts = np.flatnonzero(np.diff(firsts // EPOCH_US, prepend=-1))
+    ends = np.maximum.reduceat(lasts, starts)
+    return list(zip(firsts[starts].tolist(), ends.tolist(), strict=True))

@@ -1,0 +1,125 @@
+"""Stitches parcels of parts into Arrow batches of `flows` rows."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from flowdrift.capture.kernels.engine import new_engine
+from flowdrift.capture.kernels.identify import TEXT_BYTES
+from flowdrift.capture.kernels.packing import INDEX, index_parts
+from flowdrift.capture.kernels.parts import new_parts
+from flowdrift.capture.kernels.stitch import ID_CHARACTERS, Columns, new_columns, stitch, write_ids
+from flowdrift.capture.pieces import Parcel, Rules
+from flowdrift.capture.pseudonyms import PACKED
+from flowdrift.errors import InputError
+from flowdrift.policy.scorable import unscorable_reason
+from flowdrift.tables.traffic import FLOWS
+
+_GROUP_BYTES = 32 << 20
+_MAX_GROUP_BYTES = 2**31 - 1
+_BATCH_ROWS = 32_768
+_SCHEMA = FLOWS.arrow_schema
+
+
+class Stitched(NamedTuple):
+    flows: pa.RecordBatch
+    withdrawn: pa.RecordBatch
+    """`flow_id` and `day` of stored flows that have become part of a flow with another id."""
+
+
+def stitch_parcels(parcels: Iterable[Parcel], rules: Rules) -> Iterator[Stitched]:
+    """Parcels must come grouped by sensor and bucket. Memory holds a few buckets at a time."""
+    for sensor, own in groupby(parcels, lambda parcel: parcel.sensor):
+        packed = bytearray()
+        for _, bucket in groupby(own, lambda parcel: parcel.bucket):
+            if len(packed) >= _GROUP_BYTES:
+                yield from _stitch_group(packed, sensor, rules)
+                packed = bytearray()
+            for parcel in bucket:
+                packed += parcel.data
+        yield from _stitch_group(packed, sensor, rules)
+
+
+def _stitch_group(packed: bytearray, sensor: str, rules: Rules) -> Iterator[Stitched]:
+    packed += bytes(TEXT_BYTES)
+    if len(packed) > _MAX_GROUP_BYTES:
+        raise InputError("One pair of endpoints has millions of connections. Read fewer files.")
+    heap = np.frombuffer(packed, np.uint8)
+    index = np.empty(index_parts(heap[:-TEXT_BYTES], np.empty(0, INDEX)), INDEX)
+    index_parts(heap[:-TEXT_BYTES], index)
+    index = index[np.lexsort((index["order"], index["first"], index["hash"]))]
+    engine, (parts, payloads) = new_engine(), new_parts(2)
+    while len(index):
+        columns = new_columns(min(len(index), _BATCH_ROWS))
+        is_replaced = np.zeros(len(index), bool)
+        count, used = stitch(
+            heap, index, rules.idle_us, parts, payloads, engine, columns, is_replaced
+        )
+        if count:
+            yield Stitched(_flows(columns, count, sensor, rules), _keys(index[is_replaced], rules))
+        index = index[used:]
+
+
+def _numbers(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    values = np.ascontiguousarray(values, f"i{kind.bit_width // 8}")
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+def _bytes(kind: pa.DataType, ends: np.ndarray, data: np.ndarray) -> pa.Array:
+    """NULL where empty."""
+    present = np.packbits(np.diff(ends) > 0, bitorder="little")
+    buffers = [present, ends.astype(np.int32), data[: ends[-1]]]
+    return pa.Array.from_buffers(kind, len(ends) - 1, [pa.py_buffer(part) for part in buffers])
+
+
+def _ids(ids: np.ndarray, count: int) -> pa.Array:
+    return _bytes(pa.string(), np.arange(count + 1) * ID_CHARACTERS, ids)
+
+
+def _days(microseconds: np.ndarray, rules: Rules) -> pa.Array:
+    return _numbers(microseconds, pa.timestamp("us", rules.time_zone)).cast(pa.date32())
+
+
+def _keys(index: np.ndarray, rules: Rules) -> pa.RecordBatch:
+    ids = np.empty(len(index) * ID_CHARACTERS, np.uint8)
+    write_ids(index, ids)
+    return pa.record_batch(
+        [_ids(ids, len(index)), _days(index["first"], rules)], ["flow_id", "day"]
+    )
+
+
+def _flows(out: Columns, count: int, sensor: str, rules: Rules) -> pa.RecordBatch:
+    ends, rows = out.rows[: count + 1], out.rows[1 : count + 1]
+    columns = {
+        name: _numbers(rows[name], _SCHEMA.field(name).type)
+        for name in rows.dtype.names or ()
+        if name in _SCHEMA.names and name != "saw_start"
+    }
+    for total in ("packets", "bytes"):
+        columns[total] = _numbers(rows[f"client_{total}"] + rows[f"server_{total}"], pa.int64())
+    offsets = _numbers(ends["sizes_end"], pa.int32())
+    for name, values in (("sizes", out.sizes), ("gaps_ms", out.gaps_ms)):
+        kind, size = _SCHEMA.field(name).type, int(ends["sizes_end"][-1])
+        flat = pa.Array.from_buffers(kind.value_type, size, [None, pa.py_buffer(values[:size])])
+        columns[name] = pa.ListArray.from_arrays(offsets, flat, kind)
+    clients, servers = (
+        pa.Array.from_buffers(PACKED, count, [None, pa.py_buffer(addresses)])
+        for addresses in (out.clients, out.servers)
+    )
+    columns["client"], columns["server_ip"] = rules.pseudonyms.of_packed_flows(
+        clients, servers, sensor
+    )
+    columns |= {
+        "flow_id": _ids(out.ids, count),
+        "sensor": pa.repeat(pa.scalar(sensor, pa.string()), count),
+        "day": _days(rows["start_time"], rules),
+        "saw_start": _numbers(rows["saw_start"], pa.int8()).cast(pa.bool_()),
+        "server_name": _bytes(pa.string(), ends["name_end"], out.names),
+        "dpi_protocol": _bytes(pa.string(), ends["dpi_end"], out.dpi_protocols),
+        "meter_state": _bytes(pa.binary(), ends["state_end"], out.states),
+    }
+    columns["unscorable"] = unscorable_reason(pa.record_batch(columns))
+    return pa.record_batch([columns[name] for name in _SCHEMA.names], schema=_SCHEMA)
