@@ -122,11 +122,16 @@ class Judge:
     def _by_paper(self, day: date, faulty: list[str]) -> list[Row]:
         start, end = self._midnight(day), self._midnight(day + _DAY)
         windows = self._paper_windows(day, faulty)
-        touching = [w for w in windows if w.start < end and w.end > start]
+        # A window that closed on a day with no flows is reported with the next day that has some.
+        last_judged = max(
+            (earlier for earlier in self.verdicts if earlier < day), default=day - _DAY
+        )
+        reported = self._midnight(last_judged + _DAY)
+        touching = [w for w in windows if w.start < end and w.end > reported]
         closing = [w for w in touching if w.end <= end]
         today = self._sound(self.evidence, [day], {day: faulty})
         flows = today.tally(Witness.CONFIDENCE, self.classes).totals
-        with_window = {window.label for window in touching}
+        with_window = {window.label for window in touching if window.end > start}
         closing += [
             PaperWindow(label, start, end, 0, int(n), State.STABLE if n else State.TOO_FEW_FLOWS)
             for label, n in zip(self.classes, flows, strict=True)

@@ -12,7 +12,7 @@ from flowdrift.warehouse.store import Warehouse
 
 
 def statements(warehouse: Warehouse, database: str) -> list[str]:
-    """Spark SQL that can be run again. It drops no table, since that could delete another's data."""
+    """Spark SQL that can be run again. It drops no table, which could delete another's data."""
     if not re.fullmatch(r"[A-Za-z_]\w*", database, re.ASCII):
         raise SettingsError(f"--database is {database!r}; use letters, digits and underscores.")
     return [
