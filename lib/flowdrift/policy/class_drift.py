@@ -26,6 +26,7 @@ _BUDGET = {
 # People's habits move an app's share too, so only a collapse counts.
 _SHARE_LEVELS = Levels(mild=0.6, severe=0.8)
 _NAMED_RIVALS = 3
+_LENIENCE = 10
 # Both tell true recall, so each is the reference where the other labelled nothing then.
 _STAND_INS = {Witness.LABELS: Witness.RULES, Witness.RULES: Witness.LABELS}
 
@@ -84,6 +85,11 @@ def judge_classes(
     figures[Witness.SHARE] = _shares(predicted), _shares(usual)
     changes[Witness.SHARE], surplus = rates.fall_in_share(predicted, usual, settings.min_flows)
 
+    # Once drift is proven across the classes, it takes less to name one of them as mildly drifted.
+    widespread = rates.across_classes(changes[Witness.CONFIDENCE]) <= settings.false_alarm_rate / 20
+    rate = settings.false_alarm_rate
+    alarm_rates = {State.SEVERE: rate, State.MILD: rate * (_LENIENCE if widespread else 1)}
+
     verdicts = []
     for i, label in enumerate(classes):
         findings = {
@@ -94,7 +100,7 @@ def judge_classes(
         }
         gainers = _gainers(classes, surplus, lost=-surplus[i])
         levels = settings.class_levels.get(label, settings.levels)
-        state, deciding = _weigh(findings, levels, settings.false_alarm_rate, bool(gainers))
+        state, deciding = _weigh(findings, levels, alarm_rates, bool(gainers))
         if state not in DRIFTED or deciding is None:
             taken_by: tuple[str, ...] = ()
         elif deciding.witness is Witness.SHARE:
@@ -107,25 +113,30 @@ def judge_classes(
 
 
 def _weigh(
-    findings: Mapping[Witness, Finding], levels: Levels, false_alarm_rate: float, has_gainer: bool
+    findings: Mapping[Witness, Finding],
+    levels: Levels,
+    alarm_rates: Mapping[State, float],
+    has_gainer: bool,
 ) -> tuple[State, Finding | None]:
     tested = [findings[w] for w in Witness if not np.isnan(findings[w].p_value)]
-    budget = false_alarm_rate / sum(_BUDGET[f.witness] for f in tested) if tested else 0
+    budget = sum(_BUDGET[f.witness] for f in tested)
     recall = [f for f in tested if f.witness in RECALL_WITNESSES]
     recall_holds = bool(recall) and all(f.size < levels.severe / 2 for f in recall)
 
-    def state_by(finding: Finding) -> State:
-        own = _SHARE_LEVELS if finding.witness is Witness.SHARE else levels
-        if finding.p_value > budget * _BUDGET[finding.witness] or finding.size < own.mild:
-            return State.STABLE
+    def reaches(finding: Finding, state: State) -> bool:
+        by_share = finding.witness is Witness.SHARE
+        own = _SHARE_LEVELS if by_share else levels
+        if finding.p_value > alarm_rates[state] * _BUDGET[finding.witness] / budget:
+            return False
+        if state is State.MILD:
+            return finding.size >= own.mild
         # A class also loses confidence by receiving another's flows, and share by falling out of
         # use. Neither is damage to it.
-        harmless = not has_gainer if finding.witness is Witness.SHARE else recall_holds
-        return State.SEVERE if finding.size >= own.severe and not harmless else State.MILD
+        return finding.size >= own.severe and (has_gainer if by_share else not recall_holds)
 
     for state in (State.SEVERE, State.MILD):
         for finding in tested:
-            if state_by(finding) is state:
+            if reaches(finding, state):
                 return state, finding
     rated = [f for f in tested if f.witness is not Witness.SHARE]
     if not rated:

@@ -62,9 +62,15 @@ def rise_in_doubt(window: Tally, reference: Tally, min_flows: int) -> Change:
 
 def corroborated(change: Change, by: Change) -> Change:
     """Stouffer's combination of two tests on the same flows. The second cannot veto the first."""
-    first, second = (-special.ndtri(np.clip(c.p_value, 1e-300, 1 - 1e-9)) for c in (change, by))
+    first, second = _z_scores(change), _z_scores(by)
     together = (first + np.maximum(np.nan_to_num(second), -1)) / np.sqrt(2 + 2 * _CORRELATION)
     return Change(change.size, special.ndtr(-together))
+
+
+def across_classes(change: Change) -> float:
+    """The p-value of a rise in many classes. No single class can make it small."""
+    scores = np.clip(_z_scores(change)[~np.isnan(change.p_value)], -3, 3)
+    return float(special.ndtr(-scores.sum() / np.sqrt(max(len(scores), 1))))
 
 
 def fall_in_share(window: Tally, reference: Tally, min_flows: int) -> tuple[Change, Numbers]:
@@ -96,6 +102,10 @@ def interval(tally: Tally) -> tuple[float, float]:
     low = special.betaincinv(hits, flows - hits + 1, 0.025) if hits > 0 else 0
     high = special.betaincinv(hits + 1, flows - hits, 0.975) if hits < flows else 1
     return float(low), float(high)
+
+
+def _z_scores(change: Change) -> Numbers:
+    return -special.ndtri(np.clip(change.p_value, 1e-300, 1 - 1e-9))
 
 
 def _capped(tally: Tally) -> Tally:
