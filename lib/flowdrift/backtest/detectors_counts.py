@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdrift.policy import counting
-from flowdrift.policy.evidence import Evidence
+from flowdrift.policy.witnesses import Evidence
 from flowdrift.settings.drift import DriftSettings, InferSettings
 from flowdrift.tables.classification import UNKNOWN
 

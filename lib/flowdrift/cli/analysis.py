@@ -73,6 +73,15 @@ def _print_rows(rows: list[dict[str, Any]]) -> None:
         print(f"These are the first {_TABLE_ROWS:,} rows. --format csv or json gives all.")
 
 
+@command("report", example="report --out drift.html")
+@click.option("--out", metavar="FILE", help="Where to write it.  [default: WAREHOUSE/report.html]")
+def report(call: Call, out: str | None) -> Outcome:
+    """Write one HTML page on drift, traffic, the gate and capture quality. It works offline."""
+    from flowdrift.stages import report as stage
+
+    return stage.run(call.reading(), out)
+
+
 @command("register", example="register --database flowdrift")
 @click.option("--database", default="flowdrift", show_default=True, help="Made if it is missing.")
 @click.option("--print", "only_print", is_flag=True, help="Print the SQL, and start no Spark.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from flowdrift.policy import rates
-from flowdrift.policy.evidence import Evidence, Witness
+from flowdrift.policy.witnesses import Evidence, Witness
 
 MIN_LABELS = 20
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from flowdrift.policy.class_drift import ClassVerdict
 from flowdrift.policy.drift_state import DRIFTED, State
-from flowdrift.policy.evidence import Witness
+from flowdrift.policy.witnesses import Witness
 
 Counters = Mapping[str, int]
 """A sensor's numbers from `sensor_counts` and, where it has captures, `capture_quality`."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowdrift.policy import rates
 from flowdrift.policy.drift_state import DRIFTED, State
-from flowdrift.policy.evidence import Evidence, Numbers, Tally, Witness
+from flowdrift.policy.witnesses import Evidence, Numbers, Tally, Witness
 from flowdrift.settings.drift import DriftSettings, Levels
 from flowdrift.tables.classification import UNKNOWN
 

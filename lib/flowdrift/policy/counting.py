@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.policy.evidence import Witness
 from flowdrift.policy.holdout import HELD_OUT_ONE_IN
 from flowdrift.policy.neighbours import SURE_FROM, Answers, assign_by_neighbours
+from flowdrift.policy.witnesses import Witness
 from flowdrift.settings.drift import Band, InferSettings
 from flowdrift.tables.classification import UNKNOWN
 from flowdrift.tables.drift import (

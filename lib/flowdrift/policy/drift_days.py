@@ -17,8 +17,8 @@ from flowdrift.policy.accuracy import estimate_accuracy
 from flowdrift.policy.capture_fault import Counters
 from flowdrift.policy.class_drift import ClassVerdict, Finding, Reference, judge_classes, top_rivals
 from flowdrift.policy.drift_state import DRIFTED, State
-from flowdrift.policy.evidence import Evidence, Witness
 from flowdrift.policy.paper_rule import PaperWindow, paper_windows
+from flowdrift.policy.witnesses import Evidence, Witness
 from flowdrift.settings.drift import DriftSettings
 
 Row = dict[str, Any]

@@ -7,9 +7,9 @@ from datetime import date
 from flowdrift.policy.accuracy import Accuracy
 from flowdrift.policy.class_drift import ClassVerdict, Finding
 from flowdrift.policy.drift_state import DRIFTED, State
-from flowdrift.policy.evidence import Witness
 from flowdrift.policy.paper_rule import PaperWindow
 from flowdrift.policy.rates import MIN_GROUPS
+from flowdrift.policy.witnesses import Witness
 
 _HOW = {State.MILD: "mildly", State.SEVERE: "severely"}
 _MEASURES = {

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from flowdrift.policy.evidence import Numbers
+from flowdrift.policy.witnesses import Numbers
 
 SURE_FROM = 0.9
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from flowdrift.policy.evidence import Numbers, Tally
+from flowdrift.policy.witnesses import Numbers, Tally
 
 MIN_GROUPS = 4
 

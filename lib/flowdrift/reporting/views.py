@@ -119,6 +119,7 @@ VIEWS = (
             mode(predicted_app) AS usual_prediction
         FROM flow_apps
         WHERE server_name IS NOT NULL AND coalesce(app_source, 'model') = 'model'
+            AND server_name NOT IN (SELECT name FROM name_rules WHERE match = 'cover')
         GROUP BY server_name ORDER BY flows DESC, server_name
         """,
     ),

@@ -11,7 +11,7 @@ from flowdrift.errors import ExitStatus, MissingInputError
 from flowdrift.policy.capture_fault import Counters, add_up
 from flowdrift.policy.drift_days import Judge, Row, learned_days, settling_days
 from flowdrift.policy.drift_state import DRIFTED, State
-from flowdrift.policy.evidence import Evidence
+from flowdrift.policy.witnesses import Evidence
 from flowdrift.stages import infer_state
 from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.outcome import Outcome, counted

@@ -1,0 +1,80 @@
+"""Rows of `evidence_counts` added up into arrays, with one row for each class."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from flowdrift.tables.drift import CLIENT_GROUPS
+
+Numbers = NDArray[np.float64]
+
+
+class Witness(StrEnum):
+    LABELS = "labels"
+    RULES = "rules"
+    NEIGHBOURS = "neighbours"
+    CONFIDENCE = "confidence"
+    UNKNOWN = "unknown"
+    SHARE = "share"  # has no rows of its own: it reads the flows of CONFIDENCE
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Flows, and the doubt among them, by class (rows) and group of clients (columns)."""
+
+    flows: Numbers
+    doubt: Numbers
+
+    @property
+    def totals(self) -> Numbers:
+        return self.flows.sum(axis=1)
+
+    @property
+    def rate(self) -> Numbers:
+        """NaN for a class with no flows."""
+        return self.doubt.sum(axis=1) / np.where(self.totals > 0, self.totals, np.nan)
+
+    def pooled(self) -> "Tally":
+        """All classes as one."""
+        return Tally(self.flows.sum(axis=0, keepdims=True), self.doubt.sum(axis=0, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Any rows of `evidence_counts` or `reference_counts`: days and sensors simply add up."""
+
+    rows: pa.Table
+
+    def where(self, condition: pc.Expression) -> "Evidence":
+        return Evidence(self.rows.filter(condition))
+
+    def labels(self, *witnesses: Witness) -> list[str]:
+        return sorted(pc.unique(self._of(*witnesses)["label"]).to_pylist())
+
+    def tally(self, witness: Witness, labels: Sequence[str]) -> Tally:
+        wanted = pa.array(labels, pa.string())
+        rows = self._of(witness).filter(pc.field("label").isin(wanted))
+        # A fixed order makes the floating-point sums repeat exactly.
+        rows = rows.sort_by([("day", "ascending"), ("sensor", "ascending")])
+        index = pc.index_in(rows["label"], wanted).to_numpy()
+        sums = np.zeros((2, len(labels), CLIENT_GROUPS))
+        for total, column in zip(sums, ("flows", "doubt"), strict=True):
+            values = pc.list_flatten(rows[column]).to_numpy()
+            np.add.at(total, index, values.reshape(-1, CLIENT_GROUPS))
+        return Tally(*sums)
+
+    def rivals(self, witness: Witness, label: str) -> Counter[str]:
+        rows = self._of(witness).filter(pc.field("label") == label)
+        rivals: Counter[str] = Counter()
+        for row in rows.select(["rivals", "rival_flows"]).to_pylist():
+            rivals.update(dict(zip(row["rivals"], row["rival_flows"], strict=True)))
+        return rivals
+
+    def _of(self, *witnesses: Witness) -> pa.Table:
+        return self.rows.filter(pc.field("witness").isin([str(w) for w in witnesses]))
