@@ -13,6 +13,7 @@ from flowdrift.cli import main
 from flowdrift.settings import Settings
 from flowdrift.stages.context import Context
 from flowdrift.warehouse.spark import start_session
+from flowdrift.warehouse.spark_install import QUICK_START_OPTIONS
 from flowdrift.warehouse.store import Warehouse
 
 ROOT = Path(__file__).parent.parent
@@ -21,8 +22,7 @@ os.environ.update(
     TZ="UTC",
     SPARK_LOCAL_IP="127.0.0.1",
     AWS_EC2_METADATA_DISABLED="true",
-    # Tests are too short for the JVM's best compiler to pay off.
-    SPARK_SUBMIT_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    SPARK_SUBMIT_OPTS=QUICK_START_OPTIONS,
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 for name in [name for name in os.environ if name.startswith("FLOWDRIFT_")]:

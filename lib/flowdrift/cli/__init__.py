@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import click
 
 from flowdrift.cli import analysis, capture, drift, labelling, learning, operations, starting
-from flowdrift.cli.failures import explain_failure
 from flowdrift.errors import ExitStatus
+from flowdrift.failures import explain_failure
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

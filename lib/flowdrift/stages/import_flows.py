@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from flowdrift.capture.pseudonyms import Pseudonyms
+from flowdrift.capture.pseudonyms import PSEUDONYM_PATTERN, Pseudonyms
 from flowdrift.errors import InputError
 from flowdrift.files.flow_files import FlowFile
 from flowdrift.files.label_files import Spellings
@@ -37,7 +37,6 @@ _STAGED = pa.schema(
         pa.field("file", pa.int32()),
     ]
 )
-_PSEUDONYM = "^[0-9a-f]{20}$"
 _PROGRESS_EVERY = 2_000_000
 
 
@@ -70,7 +69,7 @@ def _hide_subscribers(
             hidden = {"client": clients, "server_ip": servers}
             if file.holds_pseudonyms:
                 for column, fresh in hidden.items():
-                    is_pseudonym = pc.match_substring_regex(flows[column], _PSEUDONYM)
+                    is_pseudonym = pc.match_substring_regex(flows[column], PSEUDONYM_PATTERN)
                     hidden[column] = pc.if_else(is_pseudonym.fill_null(False), flows[column], fresh)
             yield with_columns(flows, sensor=pa.repeat(name, flows.num_rows), **hidden)
 

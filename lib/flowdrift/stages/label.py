@@ -33,23 +33,27 @@ def flow_days(context: Context, days: DayRange) -> list[date]:
     return days.among(context.warehouse.rows_by_day(FLOWS), "flows", remedy)
 
 
-def inputs_of(context: Context, day: date, version: str) -> str:
-    return f"{context.ledger.revision(day, FLOWS)} {version}"
+def due_days(context: Context, days: DayRange) -> list[date]:
+    version = rules_version(context)
+    return list(_due(context, days, version)) if version else []
+
+
+def _due(context: Context, days: DayRange, version: str) -> dict[date, str]:
+    ledger = context.ledger
+    inputs = {day: f"{ledger.revision(day, FLOWS)} {version}" for day in flow_days(context, days)}
+    return {
+        d: text for d, text in inputs.items() if days.redo or not ledger.is_current(STAGE, d, text)
+    }
 
 
 def run(context: Context, days: DayRange, rules_file: Location | None = None) -> Outcome:
-    available = flow_days(context, days)
+    flow_days(context, days)  # an empty day is refused before any rule is stored
     rules = _settle_rules(context, rules_file)
     if rules is None:
         advice = "Give some with --rules FILE; `flowdrift label --suggest FILE` drafts them."
         return Outcome([f"There are no name rules. {advice}"], idle=True)
     version = rules.version
-    inputs = {day: inputs_of(context, day, version) for day in available}
-    due = {
-        day: made_from
-        for day, made_from in inputs.items()
-        if days.redo or not context.ledger.is_current(STAGE, day, made_from)
-    }
+    due = _due(context, days, version)
     if not due:
         return Outcome([f"Every day is labelled by the rules {version}."], idle=True)
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
+from flowdrift.failures import describe
 from flowdrift.tables.declaration import Table
 from flowdrift.tables.history import RUNS
 from flowdrift.warehouse.store import Warehouse
@@ -22,12 +23,16 @@ Run = dict[str, Any]
 
 log = logging.getLogger(__name__)
 
+_LONGEST_MESSAGE = 500
 
-@dataclass(frozen=True)
+
+@dataclass
 class Attempt:
     """Fill `counts[day]` with what is worth keeping; it is stored when the attempt ends."""
 
     counts: dict[Day, dict[str, Any]]
+    problems: list[str]
+    """Any here make it a failed attempt, though nothing was raised."""
 
 
 class Ledger:
@@ -77,16 +82,19 @@ class Ledger:
         runs = [shared | {"day": day, "inputs": text} for day, text in inputs.items()]
         self._remember(runs)
         self._save()
-        attempt = Attempt(defaultdict(dict))
+        attempt = Attempt(defaultdict(dict), [])
         try:
             yield attempt
         except BaseException as error:
             with suppress(Exception):  # a full disk must not hide the error that matters
-                self._finish(runs, attempt, "failed", str(error)[:500] or type(error).__name__)
+                attempt.problems.append(describe(error) or type(error).__name__)
+                self._finish(runs, attempt)
             raise
-        self._finish(runs, attempt, "done", None)
+        self._finish(runs, attempt)
 
-    def _finish(self, runs: list[Run], attempt: Attempt, outcome: str, message: str | None) -> None:
+    def _finish(self, runs: list[Run], attempt: Attempt) -> None:
+        outcome = "failed" if attempt.problems else "done"
+        message = " ".join(attempt.problems)[:_LONGEST_MESSAGE] or None
         for run in runs:
             counts = attempt.counts[run["day"]]
             run.update(outcome=outcome, message=message, finished_at=datetime.now(UTC))

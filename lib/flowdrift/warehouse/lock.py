@@ -118,6 +118,11 @@ def _abandon() -> None:
     os._exit(ExitStatus.FAILED)
 
 
+def current_holder(warehouse: Location) -> Holder | None:
+    holder = _Lease(warehouse).holder() if (warehouse / "_lock").exists() else None
+    return holder if holder and holder.is_alive() else None
+
+
 @contextmanager
 def write_lock(
     warehouse: Location, command: str, lease_seconds: float = LEASE_SECONDS

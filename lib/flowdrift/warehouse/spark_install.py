@@ -24,6 +24,9 @@ _S3_JARS = (
 )
 _OLDEST_JAVA = 17
 
+# For runs too short for the JVM's best compiler to pay off.
+QUICK_START_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
 _QUIET_LOGGING = """\
 rootLogger.level = error
 rootLogger.appenderRef.stderr.ref = console
