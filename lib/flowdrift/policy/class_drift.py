@@ -121,22 +121,22 @@ def _weigh(
     tested = [findings[w] for w in Witness if not np.isnan(findings[w].p_value)]
     budget = sum(_BUDGET[f.witness] for f in tested)
     recall = [f for f in tested if f.witness in RECALL_WITNESSES]
-    recall_holds = bool(recall) and all(f.size < levels.severe / 2 for f in recall)
+    recall_holds = bool(recall) and all(f.size < levels.mild for f in recall)
 
-    def reaches(finding: Finding, state: State) -> bool:
+    def state_by(finding: Finding) -> State:
         by_share = finding.witness is Witness.SHARE
-        own = _SHARE_LEVELS if by_share else levels
-        if finding.p_value > alarm_rates[state] * _BUDGET[finding.witness] / budget:
-            return False
-        if state is State.MILD:
-            return finding.size >= own.mild
-        # A class also loses confidence by receiving another's flows, and share by falling out of
-        # use. Neither is damage to it.
-        return finding.size >= own.severe and (has_gainer if by_share else not recall_holds)
+        own, part = _SHARE_LEVELS if by_share else levels, _BUDGET[finding.witness] / budget
+        severe = finding.size >= own.severe and finding.p_value <= alarm_rates[State.SEVERE] * part
+        mild = finding.size >= own.mild and finding.p_value <= alarm_rates[State.MILD] * part
+        # A class also loses share by falling out of use, and confidence by receiving another's
+        # flows. Neither is damage to it, so either counts for one level less.
+        if (not has_gainer) if by_share else recall_holds:
+            severe, mild = False, severe
+        return State.SEVERE if severe else State.MILD if mild else State.STABLE
 
     for state in (State.SEVERE, State.MILD):
         for finding in tested:
-            if reaches(finding, state):
+            if state_by(finding) is state:
                 return state, finding
     rated = [f for f in tested if f.witness is not Witness.SHARE]
     if not rated:

@@ -52,7 +52,7 @@ def render_report(data: ReportData, notices: list[Notice], registry: Registry) -
 
 
 def _ticks(days: list[date]) -> list[tuple[float, date]]:
-    """Dates for the heat map's axis, each with the per cent of the width at which its day starts."""
+    """Dates for the heat map's axis, each with the per cent of the width where it starts."""
     step = max(1, -(-len(days) // _DATE_TICKS))
     return [(100 * i / len(days), days[i]) for i in range(0, len(days) - step // 2, step)]
 

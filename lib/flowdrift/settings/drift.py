@@ -67,7 +67,7 @@ class DriftSettings(Section):
     """The confidence thresholds under which a flow earns points, for both rules."""
     false_alarm_rate: float = Field(default=0.02, gt=0, lt=0.5)
     """At most this share of class windows should alarm when nothing has drifted."""
-    levels: Levels = Levels(mild=0.03, severe=0.1)
+    levels: Levels = Levels(mild=0.05, severe=0.1)
     """How far a rate of doubt must be above its reference; 0.1 is about ten points of recall."""
     class_levels: dict[str, Levels] = Field(default={})
     """Other levels for the classes named here."""

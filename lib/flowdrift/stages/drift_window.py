@@ -30,6 +30,7 @@ STAGE = "drift-window"
 
 _DAYS_AT_ONCE = 31
 _DAYS_LISTED = 14
+_CLASSES_LISTED = 20
 
 
 @dataclass
@@ -184,8 +185,10 @@ def _outcome(context: Context, plan: _Plan, days: DayRange, fail_on: State | Non
     outcome.tables["drifted"] = [
         {name: row[name] for name in ("label", "state", "since", "score", "witness")}
         | {"taken_by": ", ".join(row["taken_by"])}
-        for row in drifted
+        for row in drifted[:_CLASSES_LISTED]
     ]
+    if len(drifted) > _CLASSES_LISTED:
+        outcome.lines.append(f"The worst {_CLASSES_LISTED} follow; the view class_health has all.")
     outcome.facts["verdicts"] = rows
 
     failing = DRIFTED[DRIFTED.index(fail_on) :] if fail_on else ()
