@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Body = Callable[..., Outcome]
 
+_DEMO_WAREHOUSE = "demo/warehouse"
+
 
 @dataclass
 class Call:
@@ -40,7 +42,7 @@ class Call:
         if self.verbose and settings.spark.log_level in ("OFF", "ERROR"):
             spark = settings.spark.model_copy(update={"log_level": "WARN"})
             settings = settings.model_copy(update={"spark": spark})
-        return settings.model_copy(update={"warehouse": self.warehouse or settings.warehouse})
+        return settings.model_copy(update={"warehouse": self.warehouse} if self.warehouse else {})
 
     def override(self, section: str, **flags: Any) -> None:
         """Let the flags that were given take the place of these settings."""
@@ -53,6 +55,11 @@ class Call:
         from flowdrift.stages.context import Context
         from flowdrift.warehouse.store import Warehouse
 
+        is_named = "warehouse" in self.settings.model_fields_set
+        is_settled = is_named or create or Warehouse.exists(self.settings.warehouse)
+        if not is_settled and Warehouse.exists(_DEMO_WAREHOUSE):
+            click.echo(f"There is no ./warehouse yet, so this uses {_DEMO_WAREHOUSE}.", err=True)
+            self.settings = self.settings.model_copy(update={"warehouse": _DEMO_WAREHOUSE})
         settings = self.settings
         warehouse = Warehouse.open(settings.warehouse, create=create, time_zone=settings.time_zone)
         return Context(settings, warehouse)

@@ -75,14 +75,15 @@ def run(folder: Path, samples: Path | None, show: Callable[[Outcome], None]) -> 
             raise FlowdriftError(f"Night {number} of the demo failed, as told above.")
         scores.append(_true_accuracy(warehouse, scenario, day))
 
-    where = f"--config {shlex.quote(str(config))}"
+    is_found_alone = folder == Path("demo") and not Warehouse.exists("warehouse")
+    where = "" if is_found_alone else f" --config {shlex.quote(str(config))}"
     show(Outcome(tables={"accuracy_against_the_generator's_truth": scores}))
     return Outcome(
         [
-            f"\nThe report is {warehouse.location / 'report.html'}. Now try:",
-            f"  flowdrift status {where}",
-            f"  spark-submit jobs/drift_window.py {where}",
-            f'  flowdrift sql {where} "{_QUERY}"',
+            f"\nThe report is {warehouse.location / 'report.html'}. With the environment active, try:",
+            f"  flowdrift status{where}",
+            f"  spark-submit jobs/drift_window.py{where}",
+            f'  flowdrift sql{where} "{_QUERY}"',
         ],
         facts={"accuracy": scores},
     )

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from flowdrift.errors import SettingsError
 from flowdrift.policy.calendar import last_closed_day
 from flowdrift.stages.context import Context
+from flowdrift.stages.ingest_journal import recover
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables import ALL_TABLES
 from flowdrift.tables.declaration import Table
@@ -41,6 +42,7 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
     keep_days = context.settings.maintain.keep_days
     check_retention(keep_days)
     yesterday = last_closed_day(now or datetime.now(UTC), context.warehouse.time_zone, 0)
+    recover(context)
     rows: list[dict[str, Any]] = []
     with context.ledger.attempt(STAGE, [None]) as attempt:
         for table in ALL_TABLES:

@@ -1,6 +1,5 @@
 """Writes a scenario as an operator would have it: a capture for each day, and name rules."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from random import Random
@@ -19,8 +18,6 @@ def write_capture(file: Path, connections: Iterable[Connection], seed: str) -> N
     packets = sorted(packet for each in connections for packet in pcap_records(each, random))
     content = PCAP_HEADER + b"".join(record for _, record in packets)
     Location.parse(file).write_bytes(igzip.compress(content, mtime=0))
-    closed = packets[-1][0] / 1e6
-    os.utime(file, (closed, closed))  # else `nightly` would take it for a file still being written
 
 
 def write_samples(scenario: Scenario, folder: Path) -> list[Path]:

@@ -34,7 +34,9 @@ def _s3_conf() -> dict[str, str]:
         conf |= {"fs.s3a.endpoint": endpoint, "fs.s3a.path.style.access": "true"}
     if region := s3_region():
         conf["fs.s3a.endpoint.region"] = region
-    return {f"spark.hadoop.{key}": value for key, value in conf.items()}
+    told = {f"spark.hadoop.{key}": value for key, value in conf.items()}
+    variables = {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": region}
+    return told | {f"spark.executorEnv.{name}": value for name, value in variables.items() if value}
 
 
 def start_session(settings: SparkSettings, warehouse: Location | None = None) -> "SparkSession":

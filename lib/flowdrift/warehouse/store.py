@@ -45,13 +45,17 @@ class Warehouse:
     location: Location
     time_zone: str
 
+    @staticmethod
+    def exists(url: str | Path) -> bool:
+        return (Location.parse(url) / _MANIFEST).exists()
+
     @classmethod
     def open(
         cls, url: str | Path, *, create: bool = False, time_zone: str | None = None
     ) -> "Warehouse":
         """`time_zone` fixes a new warehouse's days; an existing one must agree with it."""
         location = Location.parse(url)
-        if not (location / _MANIFEST).exists():
+        if not cls.exists(url):
             if not create:
                 raise WarehouseError(
                     f"There is no warehouse at {location}. Name yours with --warehouse, or start "
