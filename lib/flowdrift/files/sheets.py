@@ -89,7 +89,9 @@ class Sheet:
                     use_threads=False,
                 ),
                 pyarrow.csv.ParseOptions(
-                    self.separator, newlines_in_values=True, invalid_row_handler=keep_for_later
+                    delimiter=self.separator,
+                    newlines_in_values=True,
+                    invalid_row_handler=keep_for_later,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted

@@ -80,7 +80,8 @@ def run(folder: Path, samples: Path | None, show: Callable[[Outcome], None]) -> 
     show(Outcome(tables={"accuracy_against_the_generator's_truth": scores}))
     return Outcome(
         [
-            f"\nThe report is {warehouse.location / 'report.html'}. With the environment active, try:",
+            f"\nThe report is {folder / 'warehouse' / 'report.html'}.",
+            "With the environment active (. .venv/bin/activate in a checkout), try:",
             f"  flowdrift status{where}",
             f"  spark-submit jobs/drift_window.py{where}",
             f'  flowdrift sql{where} "{_QUERY}"',

@@ -28,7 +28,7 @@ def _hello(kind: int, start: bytes, extensions: dict[int, bytes]) -> bytes:
     return _tls_record(_HANDSHAKE, bytes([kind]) + _sized(3, start + _sized(2, listed)))
 
 
-def _client_hello(random: Random, name: str, size: int) -> bytes:
+def client_hello(random: Random, name: str, size: int) -> bytes:
     """Padded to `size`, so that its length does not give the name away."""
     start = b"\x03\x03" + random.randbytes(32) + _sized(1, b"")
     start += _sized(2, _AES_128_GCM + b"\x13\x02\x13\x03") + _sized(1, b"\0")
@@ -43,7 +43,7 @@ def _client_hello(random: Random, name: str, size: int) -> bytes:
     return _hello(1, start, extensions | {21: bytes(size - len(_hello(1, start, extensions)))})
 
 
-def _server_hello(random: Random) -> bytes:
+def server_hello(random: Random) -> bytes:
     start = b"\x03\x03" + random.randbytes(32) + _sized(1, b"") + _AES_128_GCM + b"\0"
     return _hello(2, start, {43: _TLS_1_3, 51: _X25519 + _sized(2, random.randbytes(32))})
 
@@ -56,8 +56,8 @@ def _messages(connection: Connection, random: Random) -> Iterator[tuple[bool, in
 
     switch = _tls_record(_CHANGE_CIPHER_SPEC, b"\x01")
     yield from ((True, _SYN, b""), (False, _SYN | _ACK, b""), (True, _ACK, b""))
-    yield True, _PUSH | _ACK, _client_hello(random, connection.server_name, connection.hello)
-    yield False, _PUSH | _ACK, _server_hello(random) + switch + sealed(connection.certificate)
+    yield True, _PUSH | _ACK, client_hello(random, connection.server_name, connection.hello)
+    yield False, _PUSH | _ACK, server_hello(random) + switch + sealed(connection.certificate)
     yield True, _PUSH | _ACK, switch + sealed(53)
     for asked, answered in connection.exchanges:
         yield True, _PUSH | _ACK, sealed(asked)

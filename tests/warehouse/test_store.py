@@ -1,0 +1,78 @@
+import json
+import stat
+from datetime import date
+
+import pytest
+
+from flowdrift.errors import SettingsError, WarehouseError
+from flowdrift.files.location import Location
+from flowdrift.tables import ALL_TABLES
+from flowdrift.tables.classification import LABELS
+from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.ledger import Ledger
+from flowdrift.warehouse.store import Warehouse
+
+DAY, NEXT_DAY = date(2025, 3, 1), date(2025, 3, 2)
+
+
+def test_every_table_carries_its_comments_at_reader_version_one(context):
+    for table in ALL_TABLES:
+        delta = context.warehouse.delta(table)
+        assert delta.protocol().min_reader_version == 1
+        assert delta.metadata().description == table.comment != ""
+        assert all(field.metadata["comment"] for field in delta.schema().fields)
+
+
+def test_a_newer_format_is_refused(context, tmp_path):
+    manifest = tmp_path / "warehouse/warehouse.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    with pytest.raises(WarehouseError, match=r"has format 2.*Upgrade flowdrift"):
+        Warehouse.open(tmp_path / "warehouse", create=True)
+
+
+def test_the_time_zone_is_fixed_at_creation(tmp_path):
+    Warehouse.open(tmp_path, create=True, time_zone="Asia/Shanghai")
+    assert Warehouse.open(tmp_path).time_zone == "Asia/Shanghai"
+    with pytest.raises(SettingsError, match="fixed to Asia/Shanghai"):
+        Warehouse.open(tmp_path, time_zone="UTC")
+
+
+def test_the_key_is_private_and_is_never_silently_replaced(context, tmp_path):
+    key, file = context.warehouse.pseudonym_key(), tmp_path / "warehouse/_secrets/pseudonym.key"
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    file.rename(tmp_path / "moved.key")
+    with pytest.raises(WarehouseError, match="Put that key back"):
+        context.warehouse.pseudonym_key()
+    assert context.warehouse.pseudonym_key(str(tmp_path / "moved.key")) == key
+
+
+def test_credentials_in_a_url_are_refused_without_being_repeated():
+    with pytest.raises(SettingsError) as refusal:
+        Location.parse("s3a://name:hunter2@bucket/warehouse")
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_change_that_broke_off_still_makes_its_day_stale(context):
+    ledger = context.ledger
+    made_from = {day: ledger.revision(day, FLOWS) for day in (DAY, NEXT_DAY)}
+    with ledger.attempt("label", made_from, [LABELS]):
+        assert not Ledger(context.warehouse).is_current("label", DAY, made_from[DAY])
+    with pytest.raises(OSError, match="disk"), ledger.attempt("ingest", [DAY], [FLOWS]):
+        raise OSError("disk")
+
+    ledger = Ledger(context.warehouse)
+    current = [
+        day for day in made_from if ledger.is_current("label", day, ledger.revision(day, FLOWS))
+    ]
+    assert current == [NEXT_DAY]
+    assert ledger.latest("ingest", DAY)["message"] == "disk"
+
+
+def test_forgetting_old_runs_changes_no_staleness(context):
+    for _ in range(3):
+        with context.ledger.attempt("ingest", [DAY], [FLOWS]):
+            pass
+    context.ledger.forget_before(date.max)
+    ledger = Ledger(context.warehouse)
+    assert len(ledger.runs) == 1
+    assert ledger.revision(DAY, FLOWS) == "flows@3"
