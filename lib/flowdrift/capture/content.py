@@ -1,6 +1,7 @@
 """A file's bytes after decompression, in bounded steps, with all that precedes any damage."""
 
 import bz2
+import io
 import lzma
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
@@ -12,7 +13,8 @@ from isal import igzip_lib
 MAX_EXPANSION = 500
 _EXPANSION_ALLOWANCE = 64 << 20
 _MAX_WINDOW_BYTES = 256 << 20
-_STEP_BYTES = 256 << 10
+_STEP_BYTES = 1 << 20
+_SIP_BYTES = 128 << 10
 
 
 class DamagedStreamError(Exception):
@@ -26,7 +28,7 @@ class UnfinishedStreamError(DamagedStreamError):
 class _Zstandard:
     """Zstandard behind the interface of the other decompressors, which can limit their output."""
 
-    _SIP_BYTES = 1024  # the format lets these expand to 32 MB at most
+    _FEED_BYTES = 1024  # the format lets these expand to 32 MB at most
 
     def __init__(self) -> None:
         self._frame = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW_BYTES).decompressobj()
@@ -37,8 +39,8 @@ class _Zstandard:
         rest = memoryview(data) if data else self._input
         output = bytearray()
         while rest and len(output) < max_length and not self._frame.eof:
-            output += self._frame.decompress(rest[: self._SIP_BYTES])
-            rest = rest[self._SIP_BYTES :]
+            output += self._frame.decompress(rest[: self._FEED_BYTES])
+            rest = rest[self._FEED_BYTES :]
         self._input, self.needs_input, self.eof = rest, not rest, self._frame.eof
         if self.eof:
             self.unused_data = self._frame.unused_data + bytes(rest)
@@ -53,11 +55,17 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"\xfd7zXZ\0": lambda: lzma.LZMADecompressor(memlimit=_MAX_WINDOW_BYTES),
     b"BZh": bz2.BZ2Decompressor,
 }
-_LIBRARY_ERRORS = (igzip_lib.IsalError, zstandard.ZstdError, lzma.LZMAError, RuntimeError, OSError)
+_LIBRARY_ERRORS: Any = (
+    igzip_lib.IsalError,
+    zstandard.ZstdError,
+    lzma.LZMAError,
+    RuntimeError,
+    OSError,
+)
 
 
 class Content:
-    """Reads no further than `size`, so a file that grows meanwhile gives the same bytes twice."""
+    """Reads no further than `size`, so that a retry reads the same of a file that is growing."""
 
     def __init__(self, file: BinaryIO, size: int, read_bytes: int = _STEP_BYTES) -> None:
         self._file, self._size, self._read_bytes = file, size, read_bytes
@@ -66,7 +74,7 @@ class Content:
         found = [new for start, new in _DECOMPRESSORS.items() if magic.startswith(start)]
         self.is_compressed = bool(found)
         self._chunks = self._decompress(found[0]) if found else iter(())
-        self._chunk = memoryview(b"")
+        self._chunk, self._stored = memoryview(b""), io.BytesIO()
         self.seek(0)
 
     def seek(self, offset: int) -> None:
@@ -87,7 +95,11 @@ class Content:
         return count
 
     def _read_stored(self) -> bytes:
-        data = self._file.read(min(self._read_bytes, self._size - self.stored_offset))
+        """In sips, so that `stored_offset` tells how much has been expanded."""
+        if not (data := self._stored.read(_SIP_BYTES)):
+            rest = self._size - self.stored_offset
+            self._stored = io.BytesIO(self._file.read(min(self._read_bytes, rest)))
+            data = self._stored.read(_SIP_BYTES)
         self.stored_offset += len(data)
         return data
 
@@ -110,6 +122,7 @@ class Content:
                 if chunk:
                     yield chunk
                 elif not decompressor.eof and decompressor.needs_input:
-                    if not (data := self._read_stored()):
+                    data = self._read_stored()
+                    if not data:
                         raise UnfinishedStreamError("its compressed data is cut short")
             data = decompressor.unused_data or b""

@@ -6,7 +6,7 @@ import numpy as np
 
 from flowdrift.capture.kernels import table as flow_table
 from flowdrift.capture.kernels.engine import new_engine
-from flowdrift.capture.kernels.parts import EPOCH_US
+from flowdrift.capture.kernels.parts import EPOCH_US, NO_GAP_US
 from flowdrift.capture.kernels.records import RECORD
 from flowdrift.capture.pieces import Parcel, Piece, Report, Rules, Task
 from flowdrift.capture.reader import PieceReader
@@ -22,19 +22,36 @@ def meter_task(
 ) -> Iterator[Parcel | Report]:
     """`on_packets` hears how many packets were read, for a display of progress."""
     meter, reader = _Meter(task[0].file.sensor, rules), PieceReader()
-    for piece, following in zip(task, [*task[1:], None], strict=True):
+    waiting: tuple[Piece, Report] | None = None  # the piece before, whose parts may yet be sent
+    for piece in task:
         report, outcomes = Report(piece.number), np.zeros(len(_OUTCOMES), np.int64)
         for data, records in reader.batches(piece, report):
+            if waiting and len(records):
+                if piece.is_revocable or not _follows_on(waiting[1], records["time"][0]):
+                    yield from meter.send_out(*waiting)
+                yield waiting[1]
+                waiting = None
             on_packets(len(records))
             while (done := meter.add(data, records, outcomes)) < len(records):
                 records = records[done:]
                 report.table_overflows += 1
                 yield from meter.send_out(piece, report)
         meter.end_piece(outcomes)
-        if following is None or piece.is_revocable or following.is_revocable or meter.is_crowded:
-            yield from meter.send_out(piece, report)
         report.outcomes.update(dict(zip(_OUTCOMES, outcomes.tolist(), strict=True)))
-        yield report
+        if not waiting and (piece.is_revocable or meter.is_crowded):
+            yield from meter.send_out(piece, report)
+        if waiting:  # this piece had no packets
+            yield report
+        else:
+            waiting = piece, report
+    if waiting:
+        yield from meter.send_out(*waiting)
+        yield waiting[1]
+
+
+def _follows_on(earlier: Report, time: int) -> bool:
+    """Files share the table only if none can belong between them: a part cannot be taken apart."""
+    return earlier.last_us is not None and 0 <= time - earlier.last_us < NO_GAP_US
 
 
 class _Meter:

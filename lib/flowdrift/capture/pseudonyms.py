@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_address
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,12 @@ import pyarrow.compute as pc
 from flowdrift.errors import SettingsError
 
 Network = IPv4Network | IPv6Network
-Texts = pa.Array | pa.ChunkedArray
+Texts: TypeAlias = pa.Array | pa.ChunkedArray
 
 PACKED = pa.binary(16)
 _IPV4_PREFIX = bytes(10) + b"\xff\xff"
 _PSEUDONYM_BYTES = 10
+PSEUDONYM_PATTERN = f"^[0-9a-f]{{{2 * _PSEUDONYM_BYTES}}}$"
 
 
 @dataclass(frozen=True, repr=False)  # no repr, so that no log can show the key

@@ -17,8 +17,9 @@ from flowdrift.capture.kernels.records import (
 )
 from flowdrift.capture.pieces import Piece, Report, Seam, wrapped
 
-_LOCAL_READ_BYTES = 512 << 10  # stays in the processor's cache between the copy and the parse
+_LOCAL_READ_BYTES = 2 << 20  # stays in the processor's cache between the copy and the parse
 _REMOTE_READ_BYTES = 16 << 20  # each read is a request
+_MOST_EXPANDED_DAMAGE = 256 << 20
 _RECORDS = 8192
 _NO_STOP = 1 << 62
 _INTERFACE_FIELDS = ("links", "resolutions", "clock_offsets")
@@ -104,6 +105,8 @@ class PieceReader:
                 buffer[: filled - used] = buffer[used:filled]
                 offset, filled, at = offset + used, filled - used, at - used
             try:
+                if content.is_compressed and reader["damaged_bytes"] > _MOST_EXPANDED_DAMAGE:
+                    raise DamagedStreamError("too much of what it expands to is no capture")
                 added = content.readinto(buffer[filled:].data)
             except DamagedStreamError as error:
                 added, report.is_unfinished = 0, isinstance(error, UnfinishedStreamError)

@@ -1,16 +1,11 @@
 """`flows`: captures to one Parquet or CSV file, with no Spark."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from flowdrift.capture.local import FLOW_ROWS, CaptureFlows
-from flowdrift.errors import SettingsError
-from flowdrift.files.csv_output import write_csv
 from flowdrift.files.location import Location
+from flowdrift.files.table_output import check_output, write_table
 from flowdrift.settings import Settings
 from flowdrift.settings.capture import Source
 from flowdrift.stages.flows_outcome import all_refused, describe_captures
@@ -32,43 +27,13 @@ def read_captures(settings: Settings, sources: Iterable[Source]) -> CaptureFlows
 
 
 def run(settings: Settings, sources: Iterable[Source], out: Path) -> Outcome:
-    if out.suffix.lower() not in (".parquet", ".csv"):
-        raise SettingsError(
-            f"Cannot tell what to write to {out}. End its name in .parquet or .csv."
-        )
-    if not out.parent.is_dir() or out.is_dir():
-        raise SettingsError(f"Cannot write {out}. Name a file in a folder that exists.")
+    check_output(out)
     flows = read_captures(settings, sources)
     outcome = describe_captures(flows.captures)
     if all_refused(flows.captures):
         outcome.lines[0] = f"Nothing could be read, so {out} was not written."
         return outcome
-    count = _write(flows.batches(), out)
+    count = write_table(FLOW_ROWS, flows.batches(), out)
     outcome.lines.insert(0, f"Wrote {counted(count, 'flow')} to {out}.")
     outcome.facts |= {"flows": count, "out": str(out)}
     return outcome
-
-
-def _write(batches: Iterable[pa.RecordBatch], out: Path) -> int:
-    """The file appears whole or not at all."""
-    rows = 0
-
-    def tallied() -> Iterator[pa.RecordBatch]:
-        nonlocal rows
-        for batch in batches:
-            rows += batch.num_rows
-            yield batch
-
-    draft = out.with_name(f".{out.name}.{os.getpid()}.draft")
-    try:
-        with draft.open("wb") as file:
-            if out.suffix.lower() == ".csv":
-                write_csv(FLOW_ROWS, tallied(), file)
-            else:
-                with pq.ParquetWriter(file, FLOW_ROWS) as writer:
-                    for batch in tallied():
-                        writer.write_batch(batch)
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
-    return rows

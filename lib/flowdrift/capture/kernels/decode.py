@@ -6,7 +6,17 @@ IP_PROTOCOL plus a protocol number, or one of the names below; a negative one is
 
 import numpy as np
 
-from flowdrift.capture.kernels.jit import Bytes, Record, integers, kernel, u8, u16, u32, u64
+from flowdrift.capture.kernels.jit import (
+    Bytes,
+    Record,
+    inlined,
+    integers,
+    kernel,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from flowdrift.tables.traffic import SKIP_REASONS
 
 MAX_HEADERS = 32
@@ -43,7 +53,7 @@ PACKET = np.dtype(
 )
 
 
-@kernel
+@inlined
 def _typed(frame: Bytes, type_at: int, after: int) -> Step:
     """A header that ends at `after` and names what follows by an EtherType."""
     if type_at + 2 > len(frame):
@@ -67,7 +77,7 @@ def _nflog(frame: Bytes) -> Step:
     return NOT_IP, at
 
 
-@kernel
+@inlined
 def first_layer(frame: Bytes, link: int) -> Step:
     """Link types are those of tcpdump.org/linktypes.html."""
     if link == 1:
@@ -130,7 +140,7 @@ def _is_ip(frame: Bytes, at: int) -> bool:
     return at < len(frame) and (0x45 <= u8(frame, at) <= 0x4F or u8(frame, at) >> 4 == 6)
 
 
-@kernel
+@inlined
 def _after_ip(packet: Record, protocol: int, at: int, fragment_offset: int, more: bool) -> Step:
     packet.protocol, packet.payload_at = protocol, at
     packet.fragment_offset, packet.unfinished = fragment_offset, more
@@ -139,7 +149,7 @@ def _after_ip(packet: Record, protocol: int, at: int, fragment_offset: int, more
     return (FRAGMENT if more or fragment_offset else IP_PROTOCOL + protocol), at
 
 
-@kernel
+@inlined
 def _ip(frame: Bytes, at: int, wire: int, packet: Record) -> Step:
     """Offloaded segments may state a length of 0; then the frame's own length counts."""
     if at + 20 > len(frame):
@@ -220,7 +230,7 @@ def _tunnel(frame: Bytes, at: int, packet: Record) -> Step:
     return IN_FLOW, at
 
 
-@kernel
+@inlined
 def _transport(frame: Bytes, at: int, protocol: int, packet: Record) -> Step:
     if at + (14 if protocol == TCP else 8) > len(frame):
         return HEADERS_CUT, at
@@ -239,7 +249,7 @@ def _transport(frame: Bytes, at: int, protocol: int, packet: Record) -> Step:
     return _tunnel(frame, packet.payload_at, packet)
 
 
-@kernel
+@inlined
 def _ip_payload(frame: Bytes, at: int, layer: int, packet: Record) -> Step:
     protocol = layer - IP_PROTOCOL
     if protocol in (TCP, UDP):
@@ -263,7 +273,7 @@ def _ip_payload(frame: Bytes, at: int, layer: int, packet: Record) -> Step:
     return IP_PROTOCOL + u8(frame, at), at + 8 + unit * u8(frame, at + 1)
 
 
-@kernel
+@inlined
 def _step(frame: Bytes, at: int, layer: int, wire: int, packet: Record) -> Step:
     if layer == _ETHERNET:
         return _typed(frame, at + 12, at + 14)

@@ -8,12 +8,21 @@ import _lib_engine
 import llvmlite.binding
 import numpy as np
 from _lib_engine import ffi, lib
-from numba import carray, int64, types
+from numba import carray, types
 from numba.extending import intrinsic
 
 from flowdrift.capture.kernels.decode import MAPPED_IPV4, TCP
 from flowdrift.capture.kernels.hello import MAX_HELLO_BYTES
-from flowdrift.capture.kernels.jit import Bytes, Record, copy, kernel, new_record, put
+from flowdrift.capture.kernels.jit import (
+    Bytes,
+    Record,
+    copy,
+    int64,
+    integers,
+    kernel,
+    new_record,
+    put,
+)
 from flowdrift.capture.kernels.parts import port_of, protocol_of
 from flowdrift.errors import SetupError
 
@@ -25,7 +34,7 @@ _NAME_AT = ffi.offsetof("struct nf_flow", "requested_server_name")
 _INNER_FLOW_AT = ffi.offsetof("struct nf_flow", "ndpi_flow")
 _CRYPTO_AT = ffi.offsetof("struct ndpi_flow_struct", "l4", "udp", "quic_reasm_buf")
 _CRYPTO_SIZE_AT = ffi.offsetof("struct ndpi_flow_struct", "l4", "udp", "quic_reasm_buf_last_pos")
-_PROTOCOL_BYTES = 40
+PROTOCOL_BYTES = 40
 ENGINE_NAME_BYTES = 79
 
 # The caches carry knowledge from flow to flow, so answers would depend on how work is split.
@@ -49,21 +58,19 @@ _PACKET_FIELDS = {
     "ip_content": np.int64,
 }
 _PACKET_BYTES = ffi.sizeof("struct nf_packet")
-_PACKET = {
-    name: (kind, ffi.offsetof("struct nf_packet", name)) for name, kind in _PACKET_FIELDS.items()
-}
-# It begins as the engine's own packet struct does, so its address can be passed as one.
-ENGINE = np.dtype(
-    {
-        **_PACKET,
-        "address": (np.int64, _PACKET_BYTES),
-        "dissector": (np.int64, _PACKET_BYTES + 8),
-        "flow": (np.int64, _PACKET_BYTES + 16),
-        "next_seq": ((np.int64, 2), _PACKET_BYTES + 24),
-        "stream": ((np.uint8, MAX_HELLO_BYTES), _PACKET_BYTES + 40),
-        "datagram": ((np.uint8, MAX_HELLO_BYTES + 1024), _PACKET_BYTES + 48 + MAX_HELLO_BYTES),
-    }  # type: ignore[arg-type]
+_OWN_FIELDS = np.dtype(
+    [
+        *integers("address", "dissector", "flow"),
+        ("next_seq", np.int64, 2),
+        ("stream", np.uint8, MAX_HELLO_BYTES),
+        ("datagram", np.uint8, MAX_HELLO_BYTES + 1024),
+    ]
 )
+# It begins as the engine's own packet struct does, so its address can be passed as one.
+_LAYOUT: Any = {
+    name: (kind, ffi.offsetof("struct nf_packet", name)) for name, kind in _PACKET_FIELDS.items()
+} | {name: (at[0], _PACKET_BYTES + at[1]) for name, at in (_OWN_FIELDS.fields or {}).items()}
+ENGINE = np.dtype(_LAYOUT)
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
@@ -108,12 +115,14 @@ def new_engine() -> Record:
     return engine
 
 
-@intrinsic
-def _pointer(_context: Any, _address: Any) -> Any:
+def _type_pointer(_context: Any, _address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.voidptr(types.int64), generate
+
+
+_pointer: Any = intrinsic(_type_pointer)
 
 
 @kernel
@@ -182,7 +191,7 @@ def quic_hello(engine: Record) -> Bytes:
 def finish(engine: Record, text: Bytes, at: int) -> int:
     """Write the engine's name for the flow's protocol, free the flow, return the name's size."""
     _expire(engine.flow, _DISSECTIONS, engine.dissector)
-    protocol = _text(engine, _PROTOCOL_AT, _PROTOCOL_BYTES)
+    protocol = _text(engine, _PROTOCOL_AT, PROTOCOL_BYTES)
     copy(text, at, protocol, 0, len(protocol))
     _free(engine.flow, _DISSECTIONS, 0, 1)
     engine.flow = 0

@@ -1,9 +1,8 @@
 """A quick mixer for tables and checksums, and SipHash for what must not be reversed."""
 
 import numpy as np
-from numba import int64, uint64
 
-from flowdrift.capture.kernels.jit import kernel
+from flowdrift.capture.kernels.jit import int64, kernel, uint64
 
 _SIP_START = (0x736F6D6570736575, 0x646F72616E646F6D, 0x6C7967656E657261, 0x7465646279746573)
 

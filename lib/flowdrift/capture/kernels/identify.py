@@ -16,7 +16,7 @@ from flowdrift.capture.kernels.hello import (
     search_name,
     write_least_hello,
 )
-from flowdrift.capture.kernels.jit import Bytes, Record, kernel, u8
+from flowdrift.capture.kernels.jit import Bytes, Record, boolean, kernel, u8
 from flowdrift.capture.kernels.parts import HELLO, NEVER, protocol_of, seq_distance
 
 SAMPLED_PAYLOADS = 6
@@ -129,7 +129,7 @@ def _search_hello(part: Record, payloads: np.ndarray, heap: Bytes, engine: Recor
 @kernel
 def identify(flow: Record, payloads: np.ndarray, heap: Bytes, engine: Record) -> None:
     """Settle the name and the protocol of a whole flow."""
-    read_hello(flow, payloads, heap, engine, np.bool_(True))
+    read_hello(flow, payloads, heap, engine, boolean(True))
     opening = payloads[:SAMPLED_PAYLOADS]
     if flow.hello_time == NEVER and protocol_of(flow) == TCP:
         _search_hello(flow, opening, heap, engine)

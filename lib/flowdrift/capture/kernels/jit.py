@@ -14,8 +14,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Bytes = np.ndarray
 Record = Any  # one element of a structured array, which kernels pass by reference
 
-# Without Numba's runtime a kernel cannot allocate, and passing an array counts no references.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Casts inside kernels. On a constant they also keep Numba from compiling a callee for each value.
+int64: Any = numba.int64
+uint64: Any = numba.uint64
+boolean: Any = numba.boolean
+
+_OPTIONS: dict[str, Any] = {"boundscheck": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _sources_digest() -> str:
@@ -28,12 +32,27 @@ def _sources_digest() -> str:
 _DIGEST = _sources_digest()
 
 
+def _compile(function: Function, **options: Any) -> Function:
+    # Without Numba's runtime a kernel cannot allocate, and passing an array counts no references.
+    # Numba insists on it for returning a view, though the view then has no owner to count.
+    returns_view = function.__annotations__["return"] is Bytes
+    options = _OPTIONS | {"_nrt": returns_view} | options
+    return cast(Function, numba.njit(**options)(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that other kernels call."""
-    # Numba wants its runtime for returning a view, though the view then has no owner to count.
-    options = _OPTIONS | {"_nrt": function.__annotations__["return"] is Bytes}
-    compiler = numba.njit(boundscheck=True, no_cpython_wrapper=True, **options)
-    return cast(Function, compiler(function))
+    return _compile(function, no_cpython_wrapper=True)
+
+
+def inlined(function: Function) -> Function:
+    """A kernel on the path of every packet, where passing its arrays would cost more than it."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+
+
+def _self_checking(function: Function) -> Function:
+    """For helpers in which one check of their own covers several bytes."""
+    return _compile(function, no_cpython_wrapper=True, boundscheck=False)
 
 
 def entry_point(function: Function) -> Function:
@@ -41,8 +60,7 @@ def entry_point(function: Function) -> Function:
     # Numba watches only the function's own file. The name picks the cache file, so with the
     # digest in it an edit to any kernel is noticed.
     function.__qualname__ += f"_{_DIGEST}"
-    compiler = numba.njit(boundscheck=True, cache=True, nogil=True, **_OPTIONS)
-    return cast(Function, compiler(function))
+    return _compile(function, cache=True, nogil=True)
 
 
 def new_record(layout: np.dtype) -> Record:
@@ -54,24 +72,20 @@ def integers(*names: str) -> list[tuple[Any, ...]]:
     return [(name, np.int64) for name in names]
 
 
-@kernel
-def u8(data: Bytes, at: int) -> int:
-    return numba.int64(data[at])
+def _big_endian_reader(width: int) -> Callable[[Bytes, int], int]:
+    @_self_checking
+    def read(data: Bytes, at: int) -> int:
+        if at < 0 or at + width > len(data):
+            raise IndexError("read is out of bounds")
+        value = 0
+        for index in range(width):
+            value = value << 8 | int64(data[uint64(at + index)])
+        return value
+
+    return read
 
 
-@kernel
-def u16(data: Bytes, at: int) -> int:
-    return u8(data, at) << 8 | u8(data, at + 1)
-
-
-@kernel
-def u32(data: Bytes, at: int) -> int:
-    return u16(data, at) << 16 | u16(data, at + 2)
-
-
-@kernel
-def u64(data: Bytes, at: int) -> int:
-    return u32(data, at) << 32 | u32(data, at + 4)
+u8, u16, u32, u64 = map(_big_endian_reader, (1, 2, 4, 8))
 
 
 @kernel
@@ -82,9 +96,9 @@ def put(data: Bytes, at: int, width: int, value: int) -> int:
     return at + width
 
 
-@numba.njit(boundscheck=False, **_OPTIONS)
+@_self_checking
 def copy(target: Bytes, to: int, source: Bytes, at: int, count: int) -> int:
-    """Copy bytes and return the offset after them. One check serves all, so the loop vectorises."""
+    """Copy bytes and return the offset after them."""
     if min(to, at, count) < 0 or to + count > len(target) or at + count > len(source):
         raise IndexError("copy is out of bounds")
     target, source = target[to:], source[at:]

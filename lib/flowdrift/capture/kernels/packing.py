@@ -6,9 +6,19 @@ that `pack` writes them.
 """
 
 import numpy as np
-from numba import int64, uint64
 
-from flowdrift.capture.kernels.jit import Bytes, Record, copy, entry_point, kernel, put, u8, u32
+from flowdrift.capture.kernels.jit import (
+    Bytes,
+    Record,
+    copy,
+    entry_point,
+    int64,
+    kernel,
+    put,
+    u8,
+    u32,
+    uint64,
+)
 from flowdrift.capture.kernels.parts import NEVER, seq_distance
 
 FORMAT = 1
@@ -73,6 +83,8 @@ def pack(data: Bytes, start: int, part: Record, payloads: np.ndarray, heap: Byte
         at = _write(data, at, part.endpoints[word])
     for side in range(2):
         at = _write(data, _write(data, at, part.packets[side]), part.bytes[side])
+        at = _write(data, at, part.first_seqs[side])
+        at = _write(data, at, part.last_seqs[side] - part.first_seqs[side])
     for value in (part.truncated, part.first_side, part.opener, part.isn, part.hello_side):
         at = _write(data, at, value)
     for time in (part.syn_time, part.closed_time, part.hello_time):
@@ -117,6 +129,9 @@ def unpack(data: Bytes, start: int, part: Record, payloads: np.ndarray) -> None:
     for side in range(2):
         part.packets[side], at = _read(data, at)
         part.bytes[side], at = _read(data, at)
+        part.first_seqs[side], at = _read(data, at)
+        advance, at = _read(data, at)
+        part.last_seqs[side] = part.first_seqs[side] + advance
     part.truncated, at = _read(data, at)
     part.first_side, at = _read(data, at)
     part.opener, at = _read(data, at)

@@ -6,7 +6,7 @@ A part's two sides are numbered 0 and 1 by their ports alone; which is the clien
 import numpy as np
 
 from flowdrift.capture.kernels.decode import TCP
-from flowdrift.capture.kernels.jit import Record, integers, kernel
+from flowdrift.capture.kernels.jit import Record, int64, integers, kernel
 from flowdrift.tables.traffic import SEQUENCE_LENGTH
 
 # A part keeps spare payloads, since some may prove to repeat those of an earlier part.
@@ -14,8 +14,10 @@ PAYLOADS = SEQUENCE_LENGTH + 8
 # No part crosses a multiple of this, and no flow more than one. Without such an end, the oldest
 # connections would reopen every past day each night.
 EPOCH_US = 12 * 3600 * 1_000_000
+NO_GAP_US = 1_000  # too short a time for a file to be missing
 NEVER = 1 << 53
 NEITHER = -1
+UNKNOWN_SEQ = -1
 _DUPLICATE_WITHIN_US = 2_000
 _SYN_DATA_BYTES = 2_048
 
@@ -40,6 +42,9 @@ PART = np.dtype(
         *integers("first", "last", "payloads"),
         ("packets", np.int64, 2),
         ("bytes", np.int64, 2),
+        # Where each side's TCP stream stood at the first and at the last packet, or UNKNOWN_SEQ.
+        ("first_seqs", np.int64, 2),
+        ("last_seqs", np.int64, 2),
         *integers("truncated", "first_side", "opener", "isn", "syn_time", "closed_time"),
         *integers("endpoints_hash", "order", "previous", "sample_until"),
         *integers("hello_time", "hello_side", "name_at", "name_size", "dpi_at", "dpi_size"),
@@ -64,7 +69,7 @@ def port_of(part: Record, side: int) -> int:
 
 @kernel
 def seq_distance(seq: int, origin: int) -> int:
-    return (np.int64(seq) - np.int64(origin) + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
+    return (int64(seq) - int64(origin) + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
 
 
 @kernel

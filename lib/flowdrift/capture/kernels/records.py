@@ -1,10 +1,21 @@
 """Finds the packet records in pcap and pcapng bytes, and the next sound one after damage."""
 
 import numpy as np
-from numba import int64, uint64
 
 from flowdrift.capture.kernels.hashes import mix
-from flowdrift.capture.kernels.jit import Bytes, Record, entry_point, integers, kernel, u8, u16, u32
+from flowdrift.capture.kernels.jit import (
+    Bytes,
+    Record,
+    entry_point,
+    inlined,
+    int64,
+    integers,
+    kernel,
+    u8,
+    u16,
+    u32,
+    uint64,
+)
 
 MAX_PACKET_BYTES = 1 << 20
 MAX_BLOCK_BYTES = 1 << 24
@@ -34,18 +45,19 @@ READER = np.dtype(
 )
 
 
-@kernel
+@inlined
 def _half(data: Bytes, at: int, reader: Record) -> int:
     return u8(data, at + 1) << 8 | u8(data, at) if reader.little_endian else u16(data, at)
 
 
-@kernel
+@inlined
 def _word(data: Bytes, at: int, reader: Record) -> int:
-    first, second = _half(data, at, reader), _half(data, at + 2, reader)
-    return second << 16 | first if reader.little_endian else first << 16 | second
+    word = u32(data, at)
+    swapped = word >> 24 | word >> 8 & 0xFF00 | word << 8 & 0xFF0000 | (word & 0xFF) << 24
+    return swapped if reader.little_endian else word
 
 
-@kernel
+@inlined
 def _is_plausible(data: Bytes, at: int, reader: Record, seconds: int) -> bool:
     """Whether this could be a pcap record header, from near these seconds unless negative."""
     captured, wire = _word(data, at + 8, reader), _word(data, at + 12, reader)
@@ -57,7 +69,7 @@ def _is_plausible(data: Bytes, at: int, reader: Record, seconds: int) -> bool:
     )
 
 
-@kernel
+@inlined
 def _pcap_length(data: Bytes, at: int, final: bool, reader: Record) -> int:
     """The length of the record here. One in doubt must be followed by plausible ones."""
     if at + reader.header_bytes > len(data):
@@ -85,7 +97,7 @@ def _pcap_length(data: Bytes, at: int, final: bool, reader: Record) -> int:
     return length
 
 
-@kernel
+@inlined
 def _read_pcap(data: Bytes, at: int, reader: Record, record: Record) -> None:
     seconds, fraction = _word(data, at, reader), _word(data, at + 4, reader)
     if reader.ticks_per_second != _MICROSECONDS:
@@ -100,7 +112,7 @@ def _read_pcap(data: Bytes, at: int, reader: Record, record: Record) -> None:
     record.link = reader.links[0]
 
 
-@kernel
+@inlined
 def _block_length(data: Bytes, at: int, reader: Record) -> int:
     if at + 12 > len(data):
         return _NEEDS_MORE
@@ -165,7 +177,7 @@ def _microseconds(ticks: int, resolution: int, clock_offset: int) -> int:
     return time if 0 <= time < _LAST_TIME else NO_STAMP
 
 
-@kernel
+@inlined
 def _read_block(data: Bytes, at: int, length: int, reader: Record, record: Record) -> bool:
     """Take in a block, and say whether it was a packet."""
     kind = _word(data, at, reader)

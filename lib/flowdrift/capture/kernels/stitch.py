@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowdrift.capture.kernels.decode import TCP
+from flowdrift.capture.kernels.engine import PROTOCOL_BYTES
 from flowdrift.capture.kernels.hashes import mix
 from flowdrift.capture.kernels.hello import MAX_NAME_BYTES
 from flowdrift.capture.kernels.identify import identify
@@ -16,6 +17,8 @@ from flowdrift.capture.kernels.parts import (
     MID_QUIC,
     NEITHER,
     NEVER,
+    NO_GAP_US,
+    UNKNOWN_SEQ,
     add_handshake,
     add_payload,
     clear,
@@ -27,6 +30,7 @@ from flowdrift.capture.kernels.parts import (
 from flowdrift.tables.traffic import SEQUENCE_LENGTH
 
 ID_CHARACTERS = 32
+_JUMP_BYTES = 16 << 20
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 ROW = np.dtype(
@@ -53,14 +57,33 @@ class Columns(NamedTuple):
 
 
 def new_columns(rows: int) -> Columns:
+    def room(each: int, kind: type = np.uint8) -> np.ndarray:
+        return np.empty(rows * each, kind)
+
     return Columns(
         np.zeros(rows + 1, ROW),
-        *(np.empty(rows * width, np.uint8) for width in (ID_CHARACTERS, 16, 16)),
-        np.empty(rows * SEQUENCE_LENGTH, np.int32),
-        np.empty(rows * SEQUENCE_LENGTH, np.float32),
-        *(np.empty(rows * size, np.uint8) for size in (MAX_NAME_BYTES, 40)),
-        np.empty(rows * MAX_BYTES_WITHOUT_SAMPLES, np.uint8),
+        ids=room(ID_CHARACTERS),
+        clients=room(16),
+        servers=room(16),
+        sizes=room(SEQUENCE_LENGTH, np.int32),
+        gaps_ms=room(SEQUENCE_LENGTH, np.float32),
+        names=room(MAX_NAME_BYTES),
+        dpi_protocols=room(PROTOCOL_BYTES),
+        states=room(MAX_BYTES_WITHOUT_SAMPLES),
     )
+
+
+@kernel
+def _jumps(flow: Record, part: Record) -> bool:
+    """Whether both streams resume far from where they stopped.
+
+    Then the ports were reused in a file that has yet to arrive, and a join could not be undone.
+    """
+    for side in range(2):
+        stopped, resumed = flow.last_seqs[side], part.first_seqs[side]
+        if UNKNOWN_SEQ in (stopped, resumed) or abs(seq_distance(resumed, stopped)) < _JUMP_BYTES:
+            return False
+    return part.opener == NEITHER and part.first - flow.last >= NO_GAP_US
 
 
 @kernel
@@ -71,14 +94,19 @@ def _continues(flow: Record, part: Record, idle_us: int) -> bool:
         return True
     if part.first - flow.last > idle_us or part.first // EPOCH_US > flow.first // EPOCH_US + 1:
         return False
-    return not opens_another(flow, part.opener, part.isn, part.syn_time)
+    return not (opens_another(flow, part.opener, part.isn, part.syn_time) or _jumps(flow, part))
 
 
 @kernel
 def _absorb(flow: Record, kept: np.ndarray, part: Record, payloads: np.ndarray) -> None:
     for word in range(4 if part.order == STORED else 0, 5):
         flow.endpoints[word] = part.endpoints[word]
+    is_earliest = flow.packets[0] + flow.packets[1] == 0
     for side in range(2):
+        if is_earliest:
+            flow.first_seqs[side] = part.first_seqs[side]
+        if part.last >= flow.last:
+            flow.last_seqs[side] = part.last_seqs[side]
         flow.packets[side] += part.packets[side]
         flow.bytes[side] += part.bytes[side]
     flow.last, flow.closed_time = max(flow.last, part.last), min(flow.closed_time, part.closed_time)
@@ -88,9 +116,9 @@ def _absorb(flow: Record, kept: np.ndarray, part: Record, payloads: np.ndarray) 
         flow.hello_time, flow.hello_side = part.hello_time, part.hello_side
         flow.name_at, flow.name_size = part.name_at, part.name_size
         flow.dpi_at, flow.dpi_size = part.dpi_at, part.dpi_size
-    is_first = flow.payloads == 0
+    is_empty = flow.payloads == 0
     for payload in payloads[: part.payloads]:
-        if is_first:  # a part holds no repeats of its own
+        if is_empty:  # a part holds no repeats of its own
             kept[flow.payloads] = payload
             flow.payloads += 1
         else:

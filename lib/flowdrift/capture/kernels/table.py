@@ -23,7 +23,18 @@ from flowdrift.capture.kernels.decode import (
 from flowdrift.capture.kernels.hashes import mix, siphash
 from flowdrift.capture.kernels.hello import MAX_HELLO_BYTES, kind_of, worth_keeping
 from flowdrift.capture.kernels.identify import SAMPLED_PAYLOADS, TEXT_BYTES, read_hello
-from flowdrift.capture.kernels.jit import Bytes, Record, copy, entry_point, integers, kernel, u8
+from flowdrift.capture.kernels.jit import (
+    Bytes,
+    Record,
+    boolean,
+    copy,
+    entry_point,
+    inlined,
+    int64,
+    integers,
+    kernel,
+    u8,
+)
 from flowdrift.capture.kernels.packing import MAX_BYTES_WITHOUT_SAMPLES, pack
 from flowdrift.capture.kernels.parts import (
     EPOCH_US,
@@ -32,6 +43,7 @@ from flowdrift.capture.kernels.parts import (
     NEVER,
     PAYLOAD,
     PAYLOADS,
+    UNKNOWN_SEQ,
     add_handshake,
     add_payload,
     clear,
@@ -91,7 +103,7 @@ def empty_table(table: FlowTable) -> None:
     table.state["parts"] = table.state["heap_used"] = 0
 
 
-@kernel
+@inlined
 def _orient(packet: Record, state: Record) -> int:
     """Set state.endpoints, and return the sender's side.
 
@@ -111,7 +123,7 @@ def _orient(packet: Record, state: Record) -> int:
     return side
 
 
-@kernel
+@inlined
 def _find_slot(slots: np.ndarray, parts: np.ndarray, state: Record) -> int:
     ends = state.endpoints
     left = mix(mix(state.mix_secret, ends[0]), ends[1])
@@ -127,7 +139,7 @@ def _find_slot(slots: np.ndarray, parts: np.ndarray, state: Record) -> int:
     return slot
 
 
-@kernel
+@inlined
 def _find_part(
     slots: np.ndarray, parts: np.ndarray, state: Record, packet: Record
 ) -> tuple[int, int]:
@@ -140,7 +152,7 @@ def _find_part(
             opener, isn, syn_time = 1 - side, packet.ack - 1 & 0xFFFFFFFF, NEVER
 
     slot = _find_slot(slots, parts, state)
-    index = np.int64(slots[slot])
+    index = int64(slots[slot])
     if index != _EMPTY:
         for _ in range(_EARLIER_CONNECTIONS):  # a packet written after a later connection's SYN
             part = parts[index]
@@ -204,13 +216,17 @@ def _keep_payload(table: FlowTable, index: int, side: int, frame: Bytes, packet:
         state.heap_used = copy(table.heap, state.heap_used, content, 0, size)
 
 
-@kernel
+@inlined
 def _add_packet(table: FlowTable, frame: Bytes, packet: Record, is_truncated: bool) -> None:
     index, side = _find_part(table.slots, table.parts, table.state[0], packet)
     part, time = table.parts[index], packet.time
-    if time < part.first:
+    seq = packet.seq if packet.protocol == TCP else UNKNOWN_SEQ
+    ack = packet.ack if packet.flags & ACK else UNKNOWN_SEQ
+    if time < part.first or part.packets[0] + part.packets[1] == 0:
         part.first, part.first_side = time, side
-    part.last = max(part.last, time)
+        part.first_seqs[side], part.first_seqs[1 - side] = seq, ack
+    if time >= part.last:
+        part.last, part.last_seqs[side], part.last_seqs[1 - side] = time, seq, ack
     part.packets[side] += 1
     part.bytes[side] += packet.end - packet.ip_at
     part.truncated += is_truncated
@@ -232,7 +248,7 @@ def _meter_datagram(table: FlowTable, slot: int, outcomes: np.ndarray) -> None:
     is_truncated = datagram.truncated != 0
     body = table.bodies[slot][: reassembly.take_datagram(datagram, packet)]
     layer = IP_PROTOCOL + packet.protocol
-    outcome = decode(body, np.int64(0), layer, packet.end, packet, np.bool_(False))
+    outcome = decode(body, int64(0), layer, packet.end, packet, boolean(False))
     outcomes[~outcome] += 1
     if outcome == IN_FLOW:
         _add_packet(table, body, packet, is_truncated)
@@ -269,7 +285,7 @@ def meter_records(
         layer, at = first_layer(frame, record.link)
         packet.time, outcome = record.time, NO_TIME
         if record.time != NO_STAMP:
-            outcome = decode(frame, at, layer, record.wire, packet, np.bool_(True))
+            outcome = decode(frame, at, layer, record.wire, packet, boolean(True))
         if outcome == FRAGMENT:
             _meter_fragment(table, frame, packet, outcomes)
             continue
@@ -300,7 +316,7 @@ def pack_parts(
             return done
         part = table.parts[chosen[done]]
         payloads = table.payloads[chosen[done]][: part.payloads]
-        read_hello(part, payloads, table.heap, engine, np.bool_(False))
+        read_hello(part, payloads, table.heap, engine, boolean(False))
         if part.hello_time != NEVER:
             for payload in payloads:
                 payload.sample_size = 0

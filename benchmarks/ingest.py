@@ -1,0 +1,156 @@
+"""Metering beside NFStream and ndpiReader: python -m benchmarks.ingest [--size small|large]
+
+Each tool runs as its own process on synthetic captures in the page cache. Its start-up, the cost
+of a capture of ten flows, is shown apart and taken off before rates are worked out. ndpiReader
+comes with Debian's libndpi-bin. `large` needs 11 GB of disk, and as much free memory.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.bulk_captures import VIDEO, WEB, write_capture, write_open_flows
+from flowdrift.capture.local import warm_up
+
+# Flows of: web-like traffic, video-like traffic, the capture for Spark, and those open at once.
+SIZES = {"small": (10_000, 800, 50_000, 200_000), "large": (50_000, 4_000, 415_000, 1_000_000)}
+
+_NFSTREAMER = """
+import sys
+from nfstream import NFStreamer
+flows = NFStreamer(sys.argv[1], accounting_mode=3, splt_analysis=32, n_dissections=20, n_meters=1)
+assert sum(bool(flow.requested_server_name and flow.splt_ps) for flow in flows)
+"""
+_FLOWDRIFT = str(Path(sys.executable).with_name("flowdrift"))
+
+Command = Callable[[Path], list[str | Path]]
+TOOLS: dict[str, Command] = {
+    "NFStreamer": lambda capture: [sys.executable, "-c", _NFSTREAMER, capture],
+    "ndpiReader": lambda capture: ["ndpiReader", "-q", "-i", capture],
+    "flowdrift flows": lambda capture: [_FLOWDRIFT, "flows", capture, "--out", "flows.parquet"],
+    "flowdrift ingest": lambda capture: [_FLOWDRIFT, "ingest", capture],
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_s: float
+    wall_s: float
+    peak_mb: float
+
+
+def measure(tool: str, capture: Path, cores: int = 1) -> Cost:
+    """In a new folder, and so on a new warehouse."""
+    with capture.open("rb", buffering=0) as file:
+        while file.read(1 << 20):
+            pass
+    cpus = sorted(os.sched_getaffinity(0))[:cores]
+    with tempfile.TemporaryDirectory(dir=capture.parent) as folder:
+        began = time.monotonic()
+        process = subprocess.Popen(
+            TOOLS[tool](capture),
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=(errors := Path(folder, "errors").open("w")),
+            preexec_fn=lambda: os.sched_setaffinity(0, cpus),
+        )
+        # Spark's JVM and workers are never waited for, so their time has to be watched.
+        watched: dict[int, float] = {}
+        peak = 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            with suppress(psutil.Error):
+                root = psutil.Process(process.pid)
+                peak = max(peak, root.memory_info().rss)
+                for child in root.children(recursive=True) if "ingest" in tool else ():
+                    watched[child.pid] = sum(child.cpu_times()[:2])
+            time.sleep(0.1 if "ingest" in tool else 0.01)
+        wall = time.monotonic() - began
+        errors.close()
+        _, process.returncode, usage = ended
+        if process.returncode:
+            sys.exit(f"{tool} failed:\n{Path(errors.name).read_text()}")
+    return Cost(usage.ru_utime + usage.ru_stime + sum(watched.values()), wall, peak / 1e6)
+
+
+def best_of(runs: int, tool: str, capture: Path) -> Cost:
+    return min((measure(tool, capture) for _ in range(runs)), key=lambda cost: cost.cpu_s)
+
+
+def compare_meters(folder: Path, tiny: Path, web_flows: int, video_flows: int) -> Table:
+    table = Table("traffic", "tool", "start-up CPU s", "CPU s", "Mpkt/CPU s", "x NFStream")
+    runs = {"NFStreamer": 1, "ndpiReader": 1, "flowdrift flows": 3}
+    if not shutil.which("ndpiReader"):
+        table.caption = "ndpiReader is not installed."
+        del runs["ndpiReader"]
+    start_up = {tool: best_of(3, tool, tiny).cpu_s for tool in runs}
+    capture = folder / "meter.pcap"
+    for name, traffic, flows in (("web", WEB, web_flows), ("video", VIDEO, video_flows)):
+        packets = write_capture(capture, traffic, flows)
+        spent = {tool: best_of(n, tool, capture).cpu_s - start_up[tool] for tool, n in runs.items()}
+        for tool, cpu_s in spent.items():
+            figures = (start_up[tool], cpu_s, packets / cpu_s / 1e6, spent["NFStreamer"] / cpu_s)
+            described = f"{name}, {capture.stat().st_size / 1e9:.1f} GB"
+            table.add_row(described, tool, *(f"{figure:.2f}" for figure in figures))
+    capture.unlink()
+    return table
+
+
+def compare_ingest(folder: Path, tiny: Path, flows: int) -> Table:
+    capture = folder / "ingest.pcap"
+    packets = write_capture(capture, WEB, flows)
+    table = Table(
+        "tool",
+        *("cores", "start-up s", "wall s", "CPU s", "Mpkt/CPU s", "rate of flows", "speed-up"),
+        title=f"Web-like, {capture.stat().st_size / 1e9:.1f} GB",
+    )
+    spent = []
+    for tool, cores in (("flowdrift flows", 1), ("flowdrift ingest", 1), ("flowdrift ingest", 2)):
+        start_up, whole = measure(tool, tiny, cores), measure(tool, capture, cores)
+        wall_s, cpu_s = whole.wall_s - start_up.wall_s, whole.cpu_s - start_up.cpu_s
+        spent.append((wall_s, cpu_s))
+        figures = (
+            f"{figure:.2f}" for figure in (start_up.wall_s, wall_s, cpu_s, packets / cpu_s / 1e6)
+        )
+        speed_up = f"{spent[1][0] / wall_s:.2f}x" if cores > 1 else ""
+        table.add_row(tool, str(cores), *figures, f"{spent[0][1] / cpu_s:.0%}", speed_up)
+    capture.unlink()
+    return table
+
+
+def measure_memory(folder: Path, flows: int) -> Table:
+    capture = folder / "open.pcap"
+    write_open_flows(capture, flows)
+    cost = measure("flowdrift flows", capture)
+    table = Table("open flows", "tool", "peak MB", "CPU s")
+    table.add_row(f"{flows:,}", "flowdrift flows", f"{cost.peak_mb:.0f}", f"{cost.cpu_s:.1f}")
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, default="small")
+    web_flows, video_flows, spark_flows, open_flows = SIZES[parser.parse_args().size]
+    warm_up()
+    console = Console(width=120)
+    with tempfile.TemporaryDirectory() as name:
+        folder, tiny = Path(name), Path(name, "tiny.pcap")
+        write_capture(tiny, WEB, 10)
+        console.print(compare_meters(folder, tiny, web_flows, video_flows))
+        console.print(compare_ingest(folder, tiny, spark_flows))
+        console.print(measure_memory(folder, open_flows))
+
+
+if __name__ == "__main__":
+    main()
