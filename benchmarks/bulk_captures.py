@@ -49,10 +49,10 @@ def write_capture(path: Path, traffic: Traffic, flows: int, seed: int = 0) -> in
         client_hello(random, f"host{number}.example.com", random.randint(400, 700))
         for number in range(_NAMES)
     ]
-    server_hello = server_hello(random) + b"\x14\x03\x03\0\x01\x01"
-    sealed = _SEGMENT - len(server_hello) - 5
-    server_hello += b"\x17\x03\x03" + sealed.to_bytes(2) + rng.bytes(sealed)
-    messages = [*hellos, server_hello, rng.bytes(1 << 24)]
+    answer = server_hello(random) + b"\x14\x03\x03\0\x01\x01"
+    sealed = _SEGMENT - len(answer) - 5
+    answer += b"\x17\x03\x03" + sealed.to_bytes(2) + rng.bytes(sealed)
+    messages = [*hellos, answer, rng.bytes(1 << 24)]
     pool = np.frombuffer(bytearray().join(messages), np.uint8)
     starts = np.cumsum([0, *map(len, messages)])
 
@@ -71,7 +71,7 @@ def write_capture(path: Path, traffic: Traffic, flows: int, seed: int = 0) -> in
 
 def write_open_flows(path: Path, flows: int) -> int:
     """Every flow's SYN, then every flow's hello, and no end: all are open at once."""
-    hello = np.frombuffer(bytearray(_client_hello(Random(0), "open.example.com", 517)), np.uint8)
+    hello = np.frombuffer(bytearray(client_hello(Random(0), "open.example.com", 517)), np.uint8)
     with path.open("wb") as file:
         file.write(PCAP_HEADER)
         for step, (flags, size) in enumerate([(_SYN, 0), (_PUSH | _ACK, len(hello))]):

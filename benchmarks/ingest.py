@@ -57,13 +57,13 @@ def measure(tool: str, capture: Path, cores: int = 1) -> Cost:
         while file.read(1 << 20):
             pass
     cpus = sorted(os.sched_getaffinity(0))[:cores]
-    with tempfile.TemporaryDirectory(dir=capture.parent) as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         began = time.monotonic()
         process = subprocess.Popen(
             TOOLS[tool](capture),
             cwd=folder,
             stdout=subprocess.DEVNULL,
-            stderr=(errors := Path(folder, "errors").open("w")),
+            stderr=errors,
             preexec_fn=lambda: os.sched_setaffinity(0, cpus),
         )
         # Spark's JVM and workers are never waited for, so their time has to be watched.
@@ -77,10 +77,10 @@ def measure(tool: str, capture: Path, cores: int = 1) -> Cost:
                     watched[child.pid] = sum(child.cpu_times()[:2])
             time.sleep(0.1 if "ingest" in tool else 0.01)
         wall = time.monotonic() - began
-        errors.close()
         _, process.returncode, usage = ended
         if process.returncode:
-            sys.exit(f"{tool} failed:\n{Path(errors.name).read_text()}")
+            errors.seek(0)
+            sys.exit(f"{tool} failed:\n{errors.read()}")
     return Cost(usage.ru_utime + usage.ru_stime + sum(watched.values()), wall, peak / 1e6)
 
 
