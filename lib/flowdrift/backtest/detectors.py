@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from flowdrift.backtest import detectors_peers as peers
 from flowdrift.backtest.detectors_counts import confidence_counts, evidence_counts
-from flowdrift.policy.drift_days import Judge, Row
+from flowdrift.policy.drift_days import Judge
+from flowdrift.policy.drift_history import Row
 from flowdrift.policy.drift_state import DRIFTED, State
 from flowdrift.policy.holdout import is_held_out
 from flowdrift.settings.drift import DriftSettings, InferSettings

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import stats
 
-from flowdrift.policy.drift_days import Row
+from flowdrift.policy.drift_history import Row
 from flowdrift.policy.drift_state import DRIFTED
 from flowdrift.settings.drift import DriftSettings
 

@@ -7,6 +7,7 @@ from datetime import date
 from flowdrift.policy.accuracy import Accuracy
 from flowdrift.policy.class_drift import ClassVerdict, Finding
 from flowdrift.policy.drift_state import DRIFTED, State
+from flowdrift.policy.drift_whole import ModelVerdict
 from flowdrift.policy.paper_rule import PaperWindow
 from flowdrift.policy.rates import MIN_GROUPS
 from flowdrift.policy.witnesses import Witness
@@ -72,19 +73,17 @@ def fault_reason(faults: Mapping[str, str]) -> str:
     return f"Capture fault at {at}: most classes shifted there at once, which no app update does."
 
 
-def model_reason(
-    state: State, since: date | None, drifted: int, judged: int, unknown: Finding | None
-) -> str:
-    if state is State.TOO_FEW_FLOWS:
+def model_reason(verdict: ModelVerdict, since: date | None) -> str:
+    if verdict.state is State.TOO_FEW_FLOWS:
         return "The model cannot be judged: no class has a verdict on this day."
-    count = f"{drifted} of {judged} judged classes {'has' if drifted == 1 else 'have'} drifted"
-    if unknown:
-        count += (
-            f", and {unknown.now:.0%} of flows are unknown, against {unknown.before:.0%} before"
-        )
-    if state is State.STABLE:
+    have = "has" if verdict.drifted == 1 else "have"
+    count = f"{verdict.drifted} of {verdict.judged} judged classes {have} drifted"
+    if verdict.more_unknown:
+        unknown = verdict.findings[Witness.UNKNOWN]
+        count += f", and {unknown.now:.0%} of flows are unknown, up from {unknown.before:.0%}"
+    if verdict.state is State.STABLE:
         return f"The model as a whole is stable: {count}."
-    return f"The whole model has drifted {_HOW[state]} since {since}: {count}."
+    return f"The whole model has drifted {_HOW[verdict.state]} since {since}: {count}."
 
 
 def accuracy_sentence(accuracy: Accuracy | None) -> str:

@@ -20,6 +20,8 @@ _ROUNDS = 15
 _OWN_SUPPORT = 0.25  # what a flow's answer counts for in its own favour, in sure flows
 _FIRST_RATE = 0.1
 _PRIOR_FLOWS = 50
+_TRUST_BY_PRESENCE = 2
+_LEAST_TRUST = 0.25
 _MAX_APPS_IN_BURST = 6
 _MAX_FLOWS_IN_BURST = 1000
 _MIN_LIFT = 1.5
@@ -73,8 +75,16 @@ def assign_by_neighbours(answers: Answers) -> Blame | None:
     stray = given[row] != label
     sure_and_right = ~stray & sure[row]
 
+    # Several sure answers for a rare app prove little if they come with the same larger app every
+    # time. But sure answers are never a smaller app's, or two classes would explain each other.
+    bursts_with_class = (anchors[np.flatnonzero(usable)] >= 2).sum(axis=0) / usable.sum()
+    trust = np.clip(_TRUST_BY_PRESENCE * bursts_with_class, _LEAST_TRUST, 1)[label]
+    own_flows = anchors[burst, given[row]]
+    trust = np.where(own_flows > 1, trust, 1)
+    support = np.where(stray & sure[row] & (sure_here < own_flows), 0, support)
+
     def divided(rates: Numbers) -> Numbers:
-        weight = support * np.where(sure_and_right, 1, rates)
+        weight = support * np.where(sure_and_right, trust, rates)
         return weight * (flows / np.bincount(row, weight))[row]
 
     parts = divided(np.where(stray, _FIRST_RATE / classes, _FIRST_RATE))

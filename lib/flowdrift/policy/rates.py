@@ -44,10 +44,11 @@ def rise_in_doubt(window: Tally, reference: Tally, min_flows: int) -> Change:
     # A class with no reference flows is held against the others, with their spread as its error.
     absent = np.isnan(rate_before)
     spread = np.var(_stabilised(rate_before[~absent])) if (~absent).sum() > 2 else np.inf
+    testable &= ~absent | np.isfinite(spread)
     rate_before = np.where(absent, np.nanmean(rate_before), rate_before)
 
     own, freedom = _design_effect(window)
-    effect = _shrunk(own, freedom, np.median(own[testable]))
+    effect = _shrunk(own, freedom, np.median(own[window.totals > 0]))
     own_before, freedom_before = _design_effect(reference)
     effect_before = _shrunk(own_before, freedom_before, effect)
 

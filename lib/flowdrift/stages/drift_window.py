@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from flowdrift.errors import ExitStatus, MissingInputError
 from flowdrift.policy.capture_fault import Counters, add_up
-from flowdrift.policy.drift_days import Judge, Row, learned_days, settling_days
+from flowdrift.policy.drift_days import Judge, learned_days, settling_days
+from flowdrift.policy.drift_history import History, Row
 from flowdrift.policy.drift_state import DRIFTED, State
 from flowdrift.policy.witnesses import Evidence
 from flowdrift.stages import infer_state
@@ -135,7 +136,7 @@ def _load_judge(context: Context, model: ModelRecord, days: list[date]) -> Judge
         confidence=warehouse.read(CONFIDENCE_COUNTS, days=None if by_paper else days, where=own),
         counters={day: _by_sensor(counter_rows, [day]) for day in days},
         usual_counters=_by_sensor(counter_rows, learned),
-        verdicts={day: rows for day, rows in verdicts.items() if day not in days},
+        history=History({day: rows for day, rows in verdicts.items() if day not in days}),
     )
 
 
