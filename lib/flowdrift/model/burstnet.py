@@ -12,18 +12,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowdrift.model.network import PACKET_TOKENS, PADDING, Network, packet_tokens
+from flowdrift.model.dense import Dense
+from flowdrift.model.network import FLOW_LENGTH, PACKET_TOKENS, PADDING, Network, packet_tokens
 from flowdrift.model.trigrams import pooled_trigrams
 
-_PACKETS = 32
 _COARSE_STEP = 16
 _COARSE_PACKETS = PACKET_TOKENS // _COARSE_STEP + 1
 _EXACT_BURSTS = 8191  # a prime: longer bursts share rows, and the coarse token tells them apart
 _BURST_STEPS = 160  # coarse tokens in each direction
 _GAP_STEPS = 16
-HIDE_EXACT = 0.25
-HIDE_GAPS = 0.25
-DROP = 0.1
+
+# What training hides, as shares. Gaps go for a whole flow at once, since some sources have none.
+_HIDE_EXACT = 0.45
+_HIDE_WHOLE = 0.15
+_HIDE_GAPS = 0.25
+_DROP_CHANNELS = 0.1
+_DROP_HIDDEN = 0.25
 
 
 class BurstNet(Network):
@@ -34,9 +38,9 @@ class BurstNet(Network):
         classes: int,
         *,
         embedding: int = 24,
-        channels: int = 192,
-        packets: int = 8,
-        bursts: int = 10,
+        channels: int = 128,
+        packets: int = 6,
+        bursts: int = 8,
         gaps: int = 8,
         hidden: int = 256,
     ) -> None:
@@ -59,10 +63,11 @@ class BurstNet(Network):
         self.exact_burst = table(_EXACT_BURSTS + 1, scale=0)
         self.coarse_burst = table(2 * _BURST_STEPS + 1)
         self.gap = table(_GAP_STEPS + 1, 4)
-        self.trigram = nn.Linear(embedding, 3 * channels)
-        self.hidden = nn.Linear(channels + (packets + bursts) * embedding + 4 * gaps, hidden)
-        self.head = nn.Linear(hidden, classes)
-        self.noise_width = _PACKETS + bursts + 1 + hidden
+        self.trigram = Dense(embedding, 3 * channels)
+        self.hidden = Dense(channels + (packets + bursts) * embedding + 4 * gaps, hidden)
+        self.head = Dense(hidden, classes)
+        self._noise_parts = [FLOW_LENGTH, bursts, 1, channels, hidden]
+        self.noise_width = sum(self._noise_parts)
 
     def tokens(self, sizes: Tensor, gaps_ms: Tensor) -> Tensor:
         bursts = self.shape["bursts"]
@@ -103,27 +108,35 @@ class BurstNet(Network):
     def _features(
         self, embeddings: Tensor, trigrams: Tensor, tokens: Tensor, noise: Tensor | None = None
     ) -> Tensor:
-        bursts = self.shape["bursts"]
-        packets, exact, coarse, gaps = tokens.split([_PACKETS, bursts, bursts, self.shape["gaps"]], 1)
+        shape = self.shape
+        bursts = shape["bursts"]
+        packets, exact, coarse, gaps = tokens.split([FLOW_LENGTH, bursts, bursts, shape["gaps"]], 1)
         if noise is not None:
-            of_packets, of_bursts, of_gaps, of_hidden = noise.split(
-                [_PACKETS, bursts, 1, self.shape["hidden"]], 1
+            of_packets, of_bursts, of_gaps, of_channels, of_hidden = noise.split(
+                self._noise_parts, 1
             )
-            hidden = (of_packets < HIDE_EXACT) & (packets != PADDING)
-            packets = torch.where(hidden, PACKET_TOKENS + packets // _COARSE_STEP, packets)
-            exact = exact * (of_bursts >= HIDE_EXACT)
-            gaps = gaps * (of_gaps >= HIDE_GAPS)
+            blurred = (of_packets < _HIDE_EXACT) & (packets != PADDING)
+            packets = torch.where(blurred, PACKET_TOKENS + packets // _COARSE_STEP, packets)
+            packets = packets.masked_fill(of_packets < _HIDE_WHOLE, PADDING)
+            exact = exact * (of_bursts >= _HIDE_EXACT)
+            coarse = coarse.masked_fill(of_bursts < _HIDE_WHOLE, _BURST_STEPS)
+            gaps = gaps * (of_gaps >= _HIDE_GAPS)
+        pooled = pooled_trigrams(trigrams, functional.pad(packets, (0, 2), value=PADDING), PADDING)
+        if noise is not None:
+            pooled = _dropout(pooled, of_channels, _DROP_CHANNELS)
         parts = [
-            pooled_trigrams(trigrams, functional.pad(packets, (0, 2), value=PADDING), PADDING),
-            _rows(embeddings, packets[:, : self.shape["packets"]]),
+            pooled,
+            _rows(embeddings, packets[:, : shape["packets"]]),
             _rows(self.exact_burst, exact) + _rows(self.coarse_burst, coarse),
             _rows(self.gap, gaps),
         ]
-        features = self.hidden(torch.cat(parts, dim=1)).relu_()
-        if noise is not None:
-            features = features * ((of_hidden >= DROP) / (1 - DROP))
-        return features
+        features = self.hidden(torch.cat(parts, dim=1)).relu()
+        return features if noise is None else _dropout(features, of_hidden, _DROP_HIDDEN)
 
 
 def _rows(table: Tensor, tokens: Tensor) -> Tensor:
     return functional.embedding(tokens, table).flatten(1)
+
+
+def _dropout(values: Tensor, noise: Tensor, share: float) -> Tensor:
+    return values * ((noise >= share) / (1 - share))

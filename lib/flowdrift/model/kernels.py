@@ -14,9 +14,15 @@ def trigram_max(table: np.ndarray, tokens: np.ndarray, padding: int, best: np.nd
         row, top = tokens[flow], best[flow]
         for at in range(len(row) - 2):
             if row[at] != padding:
-                first, second, third = table[row[at], 0], table[row[at + 1], 1], table[row[at + 2], 2]
+                first, second, third = (
+                    table[row[at], 0],
+                    table[row[at + 1], 1],
+                    table[row[at + 2], 2],
+                )
                 for channel in range(len(top)):
-                    top[channel] = max(top[channel], first[channel] + second[channel] + third[channel])
+                    top[channel] = max(
+                        top[channel], first[channel] + second[channel] + third[channel]
+                    )
 
 
 @_compiled
@@ -28,7 +34,11 @@ def trigram_argmax(
         row, top, start = tokens[flow], best[flow], where[flow]
         for at in range(len(row) - 2):
             if row[at] != padding:
-                first, second, third = table[row[at], 0], table[row[at + 1], 1], table[row[at + 2], 2]
+                first, second, third = (
+                    table[row[at], 0],
+                    table[row[at + 1], 1],
+                    table[row[at + 2], 2],
+                )
                 for channel in range(len(top)):
                     value = first[channel] + second[channel] + third[channel]
                     start[channel] = np.int32(at) if value > top[channel] else start[channel]
@@ -59,7 +69,11 @@ def _tanh(x: np.float32) -> np.float32:
     )
     below = np.float32(13749310575) + s * (
         np.float32(6547290750)
-        + s * (np.float32(413513100) + s * (np.float32(7567560) + s * (np.float32(45045) + s * np.float32(66))))
+        + s
+        * (
+            np.float32(413513100)
+            + s * (np.float32(7567560) + s * (np.float32(45045) + s * np.float32(66)))
+        )
     )
     return min(max(x * above / below, -_ONE), _ONE)
 
@@ -74,9 +88,9 @@ def lstm_cell(
     step: int,
     rows: int,
     padding: int,
+    gates: np.ndarray,
     from_token: np.ndarray,
     tokens: np.ndarray,
-    gates: np.ndarray,
     state: np.ndarray,
     cell: np.ndarray,
     total: np.ndarray,
@@ -91,7 +105,9 @@ def lstm_cell(
         new, show = gate[2 * width : 3 * width], gate[3 * width :]
         memory, output, summed = cell[flow], state[flow], total[flow]
         for unit in range(width):
-            memory[unit] = _sigmoid(keep[unit]) * memory[unit] + _sigmoid(enter[unit]) * _tanh(new[unit])
+            memory[unit] = _sigmoid(keep[unit]) * memory[unit] + _sigmoid(enter[unit]) * _tanh(
+                new[unit]
+            )
         for unit in range(width):
             output[unit] = _sigmoid(show[unit]) * _tanh(memory[unit])
         if tokens[flow, step] != padding:

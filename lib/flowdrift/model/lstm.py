@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from flowdrift.model.dense import Dense, product
 from flowdrift.model.network import PACKET_TOKENS, PADDING, Network, packet_tokens
 
 _ROWS_IN_CACHE = 256
@@ -12,6 +13,8 @@ _ROWS_IN_CACHE = 256
 
 class LsLstm(Network):
     name = "ls-lstm"
+    repeats_are_common = True
+    cpu_batch = 16_384  # sorted by length, then cut into pieces that fit the cache
 
     def __init__(
         self, classes: int, *, packets: int = 24, embedding: int = 32, hidden: int = 128
@@ -20,7 +23,7 @@ class LsLstm(Network):
         self.shape = {"packets": packets, "embedding": embedding, "hidden": hidden}
         self.embedding = nn.Embedding(PACKET_TOKENS, embedding)
         self.lstm = nn.LSTM(embedding, hidden, batch_first=True)
-        self.head = nn.Linear(hidden, classes)
+        self.head = Dense(hidden, classes)
 
     def tokens(self, sizes: Tensor, gaps_ms: Tensor) -> Tensor:
         return packet_tokens(sizes[:, : self.shape["packets"]])
@@ -46,25 +49,28 @@ class _FoldedLstm:
             network.embedding.weight.detach(),
             weights["weight_ih_l0"].T,
         )
-        self.from_state = weights["weight_hh_l0"].T.contiguous()
+        self.from_state = weights["weight_hh_l0"]
 
     def __call__(self, tokens: Tensor) -> Tensor:
         places = torch.arange(1, tokens.shape[1] + 1, dtype=tokens.dtype)
         lengths, order = ((tokens != PADDING) * places).amax(1).sort(descending=True, stable=True)
-        features = torch.empty(len(tokens), len(self.from_state))
-        for rows, longest in zip(order.split(_ROWS_IN_CACHE), lengths.split(_ROWS_IN_CACHE), strict=True):
+        features = torch.empty(len(tokens), self.from_state.shape[1])
+        for rows, longest in zip(
+            order.split(_ROWS_IN_CACHE), lengths.split(_ROWS_IN_CACHE), strict=True
+        ):
             features[rows] = self._longest_first(tokens[rows], longest)
         return features
 
     def _longest_first(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         from flowdrift.model.kernels import lstm_cell
 
-        state, cell, total = torch.zeros(3, len(tokens), len(self.from_state))
-        gates = torch.zeros(len(tokens), self.from_state.shape[1])
-        arrays = [each.numpy() for each in (self.from_token, tokens, gates, state, cell, total)]
+        state, cell, total = torch.zeros(3, len(tokens), self.from_state.shape[1])
+        gates = torch.zeros(len(tokens), len(self.from_state))
+        arrays = [each.numpy() for each in (self.from_token, tokens, state, cell, total)]
         running = (lengths > torch.arange(tokens.shape[1]).unsqueeze(1)).sum(1)
         for step, rows in enumerate(running[running > 0].tolist()):
             if step:
-                torch.mm(state[:rows], self.from_state, out=gates[:rows])
-            lstm_cell(step, rows, PADDING, *arrays)
+                # oneDNN compiles a kernel for each shape, so use few shapes.
+                gates = product(state[: rows + -rows % 32], self.from_state)
+            lstm_cell(step, rows, PADDING, gates.numpy(), *arrays)
         return total / (tokens != PADDING).sum(1, keepdim=True).clamp(min=1)

@@ -22,7 +22,7 @@ class Calibration:
     temperature: float = 1.0
     """Logits are divided by this before the softmax."""
     reject_below: float | None = None
-    """A flow whose familiarity is lower is `unknown`. None rejects nothing."""
+    """A flow whose energy (the log-sum-exp of its logits) is lower is `unknown`. None rejects nothing."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Model:
             "calibration": asdict(self.calibration),
         }
         weights = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
-        return safetensors.torch.save(weights, {_METADATA_KEY: json.dumps(description, sort_keys=True)})
+        return safetensors.torch.save(
+            weights, {_METADATA_KEY: json.dumps(description, sort_keys=True)}
+        )
 
     @classmethod
     def from_bytes(cls, blob: bytes) -> "Model":

@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+FLOW_LENGTH = 32  # stored models depend on it, whatever length the flows table keeps
 LONGEST_PACKET = 1500
 PACKET_TOKENS = 2 * LONGEST_PACKET + 1
 PADDING = LONGEST_PACKET  # the token of size 0
@@ -24,6 +25,9 @@ class Network(nn.Module, ABC):
     """The constructor's keywords, which are stored with the weights."""
     head: nn.Linear
     noise_width: int = 0
+    cpu_batch: ClassVar[int] = 1024
+    repeats_are_common: ClassVar[bool] = False
+    """Whether looking for equal rows of tokens costs less than scoring them again."""
 
     @abstractmethod
     def tokens(self, sizes: Tensor, gaps_ms: Tensor) -> Tensor:
@@ -46,6 +50,8 @@ class Network(nn.Module, ABC):
     def add_classes(self, count: int) -> None:
         """Grow the head. The new classes start with no opinion."""
         weight, bias = self.head.weight.data, self.head.bias.data
-        self.head.weight = nn.Parameter(torch.cat([weight, weight.new_zeros(count, weight.shape[1])]))
+        self.head.weight = nn.Parameter(
+            torch.cat([weight, weight.new_zeros(count, weight.shape[1])])
+        )
         self.head.bias = nn.Parameter(torch.cat([bias, bias.new_zeros(count)]))
         self.head.out_features += count

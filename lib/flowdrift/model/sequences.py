@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from flowdrift.tables.traffic import SEQUENCE_LENGTH
+from flowdrift.model.network import FLOW_LENGTH
 
 
 @dataclass(frozen=True)
 class Sequences:
-    """One row of SEQUENCE_LENGTH for each flow. A size of 0 is padding; a gap of -1 is absent."""
+    """One row of FLOW_LENGTH for each flow. A size of 0 is padding; a gap of -1 is absent."""
 
     sizes: torch.Tensor
     gaps_ms: torch.Tensor
@@ -29,9 +29,9 @@ class Sequences:
 
 def _dense(lists: pa.Array | pa.ChunkedArray, dtype: type, padding: int) -> np.ndarray:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    if lengths.max(initial=0) > SEQUENCE_LENGTH:
-        lists = pc.list_slice(lists, 0, SEQUENCE_LENGTH)
-    dense: np.ndarray = np.full((len(lists), SEQUENCE_LENGTH), padding, dtype)
-    filled = np.arange(SEQUENCE_LENGTH, dtype=np.int32) < lengths[:, None]
+    if lengths.max(initial=0) > FLOW_LENGTH:
+        lists = pc.list_slice(lists, 0, FLOW_LENGTH)
+    dense: np.ndarray = np.full((len(lists), FLOW_LENGTH), padding, dtype)
+    filled = np.arange(FLOW_LENGTH, dtype=np.int32) < lengths[:, None]
     dense[filled] = pc.list_flatten(lists).fill_null(padding).to_numpy()
     return dense

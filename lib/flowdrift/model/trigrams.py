@@ -50,5 +50,7 @@ class _CompiledPooling(torch.autograd.Function):
 
         tokens, where = ctx.saved_tensors
         gradient = torch.zeros(ctx.table_shape)
-        trigram_gradient(upstream.contiguous().numpy(), tokens.numpy(), where.numpy(), gradient.numpy())
+        trigram_gradient(
+            upstream.contiguous().numpy(), tokens.numpy(), where.numpy(), gradient.numpy()
+        )
         return gradient, None, None

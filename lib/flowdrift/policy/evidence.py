@@ -1,80 +1,91 @@
-"""Rows of `evidence_counts` added up into arrays, with one row for each class."""
+"""What a flow's surroundings say about its class, as a weight for each class.
 
-from collections import Counter
-from collections.abc import Sequence
+An app opens many connections at once, and an update changes only some of them. The *lift* of a
+class is how much likelier it is among the client's other flows than anywhere.
+"""
+
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pandas as pd
 
-from flowdrift.tables.drift import CLIENT_GROUPS
-
-Numbers = NDArray[np.float64]
-
-
-class Witness(StrEnum):
-    LABELS = "labels"
-    RULES = "rules"
-    NEIGHBOURS = "neighbours"
-    CONFIDENCE = "confidence"
-    UNKNOWN = "unknown"
-    SHARE = "share"  # has no rows of its own: it reads the flows of CONFIDENCE
+NO_CLASS = -1
+SURE = 0.9
+_PRIOR_VOTES = 0.001
+_DOUBTS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+_LEAST_STRENGTH = 0.1
+_LEAST_STANDARD_ERRORS = 4
+_PURE = 0.95
+_SERVER_FLOWS = 10
+_SERVER_CLIENTS = 3
+SERVER_WEIGHT = 20
+"""How much a pure server multiplies the weight of its class."""
 
 
 @dataclass(frozen=True)
-class Tally:
-    """Flows, and the doubt among them, by class (rows) and group of clients (columns)."""
-
-    flows: Numbers
-    doubt: Numbers
-
-    @property
-    def totals(self) -> Numbers:
-        return self.flows.sum(axis=1)
-
-    @property
-    def rate(self) -> Numbers:
-        """NaN for a class with no flows."""
-        return self.doubt.sum(axis=1) / np.where(self.totals > 0, self.totals, np.nan)
-
-    def pooled(self) -> "Tally":
-        """All classes as one."""
-        return Tally(self.flows.sum(axis=0, keepdims=True), self.doubt.sum(axis=0, keepdims=True))
+class Lift:
+    own: np.ndarray
+    """[flow, class]: the weight that a class has on top of `base`."""
+    base: np.ndarray
+    strength: float
+    """Mean log lift of the class that a sure flow has. 0 where neighbours say nothing."""
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """Any rows of `evidence_counts` or `reference_counts`: days and sensors simply add up."""
+def neighbour_votes(
+    clients: np.ndarray, seconds: np.ndarray, votes: np.ndarray, classes: int, within: int
+) -> np.ndarray:
+    """[flow, class]: the votes of the same client's other flows. A client below 0 is unknown."""
+    votes = np.where(clients < 0, NO_CLASS, votes)
+    seconds = seconds - seconds.min()
+    # One time line, on which clients lie too far apart to be neighbours.
+    places = clients.astype(np.int64) * (seconds.max() + within + 1) + seconds
+    order = np.argsort(places, kind="stable")
+    running = np.zeros((len(votes) + 1, classes), np.int32)
+    voters = np.flatnonzero(votes[order] != NO_CLASS)
+    running[voters + 1, votes[order][voters]] = 1
+    running.cumsum(axis=0, out=running)
+    counts = running[places[order].searchsorted(places + within, side="right")]
+    counts -= running[places[order].searchsorted(places - within)]
+    counts[order[voters], votes[order][voters]] -= 1
+    return counts
 
-    rows: pa.Table
 
-    def where(self, condition: pc.Expression) -> "Evidence":
-        return Evidence(self.rows.filter(condition))
+def client_lift(neighbours: np.ndarray, votes: np.ndarray, best: np.ndarray) -> Lift:
+    """Fits, with no label, how far neighbours can be trusted; if not at all, every weight is 1."""
+    classes = neighbours.shape[1]
+    share = ((np.bincount(best, minlength=classes) + 1) / (len(best) + classes)).astype(np.float32)
+    total = (neighbours.sum(1) + _PRIOR_VOTES).astype(np.float32)
+    own = neighbours.astype(np.float32) / total[:, None] / share
+    base = _PRIOR_VOTES / total
 
-    def labels(self, *witnesses: Witness) -> list[str]:
-        return sorted(pc.unique(self._of(*witnesses)["label"]).to_pylist())
+    tested = np.flatnonzero((votes != NO_CLASS) & (total > 1))
+    if len(tested) > 1:
+        lifts = own[tested, votes[tested]] + base[tested]
+        gains = {doubt: np.log((1 - doubt) * lifts + doubt) for doubt in _DOUBTS}
+        doubt = max(gains, key=lambda doubt: gains[doubt].mean())
+        strength = float(gains[doubt].mean())
+        error = gains[doubt].std() / np.sqrt(len(tested))
+        if strength >= max(_LEAST_STRENGTH, _LEAST_STANDARD_ERRORS * error):
+            return Lift(
+                own * np.float32(1 - doubt),
+                base * np.float32(1 - doubt) + np.float32(doubt),
+                strength,
+            )
+    return Lift(np.zeros_like(own), np.ones_like(base), 0.0)
 
-    def tally(self, witness: Witness, labels: Sequence[str]) -> Tally:
-        wanted = pa.array(labels, pa.string())
-        rows = self._of(witness).filter(pc.field("label").isin(wanted))
-        # A fixed order makes the floating-point sums repeat exactly.
-        rows = rows.sort_by([("day", "ascending"), ("sensor", "ascending")])
-        index = pc.index_in(rows["label"], wanted).to_numpy()
-        sums = np.zeros((2, len(labels), CLIENT_GROUPS))
-        for total, column in zip(sums, ("flows", "doubt"), strict=True):
-            values = pc.list_flatten(rows[column]).to_numpy()
-            np.add.at(total, index, values.reshape(-1, CLIENT_GROUPS))
-        return Tally(*sums)
 
-    def rivals(self, witness: Witness, label: str) -> Counter[str]:
-        rows = self._of(witness).filter(pc.field("label") == label)
-        rivals: Counter[str] = Counter()
-        for row in rows.select(["rivals", "rival_flows"]).to_pylist():
-            rivals.update(dict(zip(row["rivals"], row["rival_flows"], strict=True)))
-        return rivals
+def server_classes(
+    servers: np.ndarray, clients: np.ndarray, labels: np.ndarray, is_other: np.ndarray
+) -> np.ndarray:
+    """For each flow, the class of nearly all labelled flows to its server, or NO_CLASS.
 
-    def _of(self, *witnesses: Witness) -> pa.Table:
-        return self.rows.filter(pc.field("witness").isin([str(w) for w in witnesses]))
+    Only labels count, since the model errs alike on all of a server's flows. `is_other` marks
+    flows known to be of no class, such as those with a name that no rule matches: a CDN has them.
+    """
+    flows = pd.DataFrame({"server": servers, "client": clients, "label": labels})
+    known = flows[(servers >= 0) & ((labels != NO_CLASS) | is_other)]
+    counts = known.groupby(["server", "label"], as_index=False)["client"].agg(["size", "nunique"])
+    is_pure = counts["size"] >= _PURE * counts.groupby("server")["size"].transform("sum")
+    is_sampled = (counts["size"] >= _SERVER_FLOWS) & (counts["nunique"] >= _SERVER_CLIENTS)
+    class_of = counts[is_pure & is_sampled].set_index("server")["label"]
+    return flows["server"].map(class_of).fillna(NO_CLASS).to_numpy(np.int64)

@@ -27,7 +27,7 @@ SILVER_SAMPLES = Table(
         Column("other_weight", "float", "The weight of every other class: 0 for a label."),
     ),
     key=("sample_set", "position"),
-    partition_by=("sample_set",),
+    partition_by=("sample_set", "shard"),
 )
 
 EVALUATIONS = Table(

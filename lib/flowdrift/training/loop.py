@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from flowdrift.model.graphs import Replay
-from flowdrift.model.network import Network
+from flowdrift.model.network import FLOW_LENGTH, Network
 from flowdrift.training.plan import SHARDS, Plan
 
 _NOISE_ROWS = 4099
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Trainer:
         count = len(shard.positions)
         self._row_at = torch.full((plan.steps_per_epoch * plan.batch,), count)
         self._row_at[shard.positions] = torch.arange(count)
-        blank = network.tokens(torch.ones(1, 32, dtype=torch.int32), torch.zeros(1, 32))
+        blank = network.tokens(torch.ones(1, FLOW_LENGTH).int(), torch.zeros(1, FLOW_LENGTH))
         self._tokens = torch.cat([shard.tokens, blank]).to(device)
         self._weights = torch.cat([shard.weights, torch.ones(1, shard.weights.shape[1])]).to(device)
         self._scale = torch.cat([torch.full((count,), 1 / plan.batch), torch.zeros(1)]).to(device)
@@ -67,7 +68,11 @@ class Trainer:
         on_gpu = device.type == "cuda"
         self._rate = torch.tensor(plan.learning_rate, device=device)
         self._optimizer = torch.optim.AdamW(
-            self._parameters, lr=self._rate, weight_decay=plan.weight_decay, fused=True, capturable=on_gpu
+            self._parameters,
+            lr=self._rate,
+            weight_decay=plan.weight_decay,
+            fused=True,
+            capturable=on_gpu,
         )
         self._gradients: Callable[[Tensor, Tensor], tuple[Tensor, ...]] = self._compute_gradients
         if on_gpu:
@@ -79,14 +84,18 @@ class Trainer:
         shape = (plan.steps_per_epoch, plan.batch)
         turns = torch.rand(shape, generator=generator)[:, self._lanes].argsort(dim=0, stable=True)
         rows = self._row_at.view(shape)[:, self._lanes].gather(0, turns).to(self._device)
-        noise = torch.randint(_NOISE_ROWS, shape, generator=generator)[:, self._lanes].to(self._device)
+        noise = torch.randint(_NOISE_ROWS, shape, generator=generator)[:, self._lanes].to(
+            self._device
+        )
         for step in range(plan.steps_per_epoch):
             self._rate.fill_(plan.rate_at(self.epoch * plan.steps_per_epoch + step))
             self._apply(self._gradients(rows[step], noise[step]))
         self.epoch += 1
 
     def _compute_gradients(self, rows: Tensor, noise_rows: Tensor) -> tuple[Tensor, ...]:
-        logits = self.network(self._tokens.index_select(0, rows), self._noise.index_select(0, noise_rows))
+        logits = self.network(
+            self._tokens.index_select(0, rows), self._noise.index_select(0, noise_rows)
+        )
         losses = weighted_loss(logits, self._weights.index_select(0, rows))
         return torch.autograd.grad((losses * self._scale[rows]).sum(), self._parameters)
 
@@ -119,6 +128,3 @@ class Trainer:
                 "step": torch.tensor(steps, device=self._device),
                 **{name: value.clone() for name, value in zip(_MOMENTS, moments, strict=True)},
             }
-
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-SHARDS = 64
+SHARDS = 24  # splits evenly over 2, 3, 4, 6, 8 or 12 workers
 _WARM_UP = 0.05
 
 

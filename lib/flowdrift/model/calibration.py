@@ -1,0 +1,40 @@
+"""Two numbers fitted on flows that training never saw: a temperature and a reject threshold."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch.nn import functional
+
+from flowdrift.model.model import Calibration, Model
+from flowdrift.model.scorer import Scorer
+from flowdrift.policy.material import FEWEST_HELD_OUT
+
+_TEMPERATURES = [2 ** (step / 16) for step in range(-16, 33)]
+_FEWEST_ERRORS = 10
+
+
+def calibrated(model: Model, held_out: pa.Table, *, temper: bool, false_rejects: float) -> Model:
+    """With too few labelled flows of its classes, the model is left raw and rejects nothing."""
+    classes = pa.array(model.classes)
+    known = held_out.filter(pc.is_in(held_out["label"], classes))
+    if known.num_rows < FEWEST_HELD_OUT:
+        return replace(model, calibration=Calibration())
+    truth = torch.tensor(pc.index_in(known["label"], classes).to_numpy(), dtype=torch.int64)
+    with torch.no_grad():
+        logits = model.network.head(Scorer(model).features(known))
+
+    temperature = 1.0
+    # With next to no errors the best temperature is zero, which would hide all later doubt.
+    if temper and (logits.argmax(1) != truth).sum() >= _FEWEST_ERRORS:
+        temperature = min(
+            _TEMPERATURES, key=lambda t: functional.cross_entropy(logits / t, truth).item()
+        )
+    reject_below = None
+    if false_rejects:
+        # Flows often repeat exactly, so stay clear of a tie that rounding would decide.
+        energy = logits.logsumexp(1).numpy()
+        reject_below = float(np.quantile(energy, false_rejects, method="lower")) - 1e-3
+    return replace(model, calibration=Calibration(temperature, reject_below))

@@ -1,0 +1,158 @@
+"""Starts the ranks of a job, and waits for its result."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from typing import TYPE_CHECKING
+
+from flowdrift.errors import SettingsError, SetupError, TrainingError
+from flowdrift.files.location import Location
+from flowdrift.model.model import Model
+from flowdrift.settings.learning import TrainSettings
+from flowdrift.training.fitting import device_of
+from flowdrift.training.job import Job
+from flowdrift.training.loop import Ranks
+from flowdrift.training.worker import run_rank
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+
+_HOROVOD_ENVIRONMENT = {
+    # By default, Horovod waits for a silent rank for ever.
+    "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": "600",
+    "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
+    "HOROVOD_CYCLE_TIME": "0.5",
+}
+
+
+def check(settings: TrainSettings) -> None:
+    """Refuse what cannot start, before any work is done."""
+    if settings.hosts and settings.launcher != "horovod":
+        raise SettingsError('train.hosts needs train.launcher = "horovod". Set that, or no hosts.')
+    slots = sum(int(host.rpartition(":")[2]) for host in settings.hosts)
+    if settings.hosts and slots < settings.workers:
+        raise SettingsError(
+            f"train.hosts has {slots} slots for {settings.workers} workers. Add slots or hosts."
+        )
+    if not _is_elsewhere(settings):
+        device_of(settings, settings.workers - 1)
+    needs_horovod = settings.launcher != "torch" and not _is_in_process(settings)
+    if needs_horovod and importlib.util.find_spec("horovod") is None:
+        raise SetupError(
+            "Several workers need Horovod. Build it with infra/build_horovod.sh, "
+            'or set train.launcher to "torch".'
+        )
+
+
+def launch(job: Job, spark: "SparkContext | None" = None) -> Model:
+    settings = job.settings
+    if not job.result.exists():
+        if _is_in_process(settings):
+            job.run(Ranks())
+        elif settings.launcher == "horovod-spark":
+            assert spark is not None
+            _run_in_executors(job, spark)
+        else:
+            _run_processes(job)
+    return Model.from_bytes(job.result.read_bytes())
+
+
+def _is_elsewhere(settings: TrainSettings) -> bool:
+    return bool(settings.hosts) or settings.launcher == "horovod-spark"
+
+
+def _is_in_process(settings: TrainSettings) -> bool:
+    return settings.workers == 1 and not _is_elsewhere(settings)
+
+
+def _run_processes(job: Job) -> None:
+    settings = job.settings
+    interface = settings.interface or (None if settings.hosts else _loopback())
+    environment = (
+        _HOROVOD_ENVIRONMENT | dict(os.environ) | {"OMP_NUM_THREADS": str(settings.threads)}
+    )
+    if settings.launcher == "torch":
+        launcher = ["torch.distributed.run", f"--nproc-per-node={settings.workers}"]
+        launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        environment["GLOO_SOCKET_IFNAME"] = str(interface)
+    else:
+        hosts = ",".join(settings.hosts) or f"localhost:{settings.workers}"
+        launcher = ["horovod.runner.launch", "--gloo", "--disable-cache", "--start-timeout", "300"]
+        launcher += ["-np", str(settings.workers), "-H", hosts]
+        launcher += ["--network-interface", interface] if interface else []
+        launcher += [sys.executable]
+        if settings.hosts:
+            # horovodrun puts the whole environment on ssh's command line, for `ps` to show.
+            environment = {name: value for name, value in environment.items() if _may_travel(name)}
+    # Ranks that outlived a killed driver would write beside those of the next run.
+    dies_with_us = ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []
+    worker = ["-m", "flowdrift.training.worker", settings.launcher, str(job.description)]
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        status = subprocess.call(
+            [*dies_with_us, sys.executable, "-m", *launcher, *worker],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+        output.seek(0)
+        if status or not job.result.exists():
+            raise _failure(job, output.read())
+
+
+def _may_travel(name: str) -> bool:
+    plain = ("PATH", "HOME", "USER", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "SSH_AUTH_SOCK")
+    of_s3 = ("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
+    return name in plain + of_s3 or name.startswith(("HOROVOD_", "NCCL_", "OMP_", "NUMBA_"))
+
+
+def _loopback() -> str:
+    return "lo0" if sys.platform == "darwin" else "lo"
+
+
+def _run_in_executors(job: Job, spark: "SparkContext") -> None:
+    import horovod.spark
+
+    settings = job.settings
+    is_local = spark.master.startswith("local")
+    if is_local and settings.workers > spark.defaultParallelism:
+        raise SettingsError(
+            f"Spark runs {spark.defaultParallelism} tasks at once, too few for {settings.workers} "
+            "workers. Give it more cores, or use fewer workers."
+        )
+    interface = settings.interface or (_loopback() if is_local else None)
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        try:
+            horovod.spark.run(
+                _run_in_task,
+                args=(str(job.description),),
+                num_proc=settings.workers,
+                use_gloo=True,
+                nics={interface} if interface else None,
+                env=dict(_HOROVOD_ENVIRONMENT),
+                stdout=output,
+                stderr=output,
+                verbose=0,
+            )
+        except Exception as error:  # Horovod raises the base class
+            output.seek(0)
+            raise _failure(job, f"{output.read()}\n{error}") from error
+
+
+def _run_in_task(job_file: str) -> None:
+    from horovod.spark.task import get_available_devices
+
+    cards = get_available_devices()  # from the Spark task's resources
+    run_rank("horovod", job_file, card=int(cards[0]) if cards else None)
+
+
+def _failure(job: Job, output: str) -> TrainingError:
+    log = Location.parse(job.folder) / "workers.log"
+    log.write_bytes(output.encode())
+    return TrainingError(
+        f"A training worker failed; {log} has its output. Mend the cause and run the command "
+        "again: training resumes from its last epoch."
+    )
