@@ -6,8 +6,7 @@ from flowdrift.errors import WarehouseError
 from flowdrift.warehouse.registry import Lineage, Registry
 
 
-def register(context, weights, verdict, **options):
-    day = date(2025, 3, 1)
+def register(context, weights, verdict, day=date(2025, 3, 1), **options):
     lineage = Lineage(
         parent_id=None,
         network="ls-lstm",
@@ -38,6 +37,16 @@ def test_rollbacks_walk_back_and_a_withdrawn_model_is_not_promoted_again(context
     assert cli("rollback").status == 0
     assert standings(cli) == ["serving", "withdrawn", "withdrawn"]
     assert "No earlier model" in cli("rollback").err
+
+
+def test_after_a_rollback_only_a_candidate_from_newer_days_serves_by_itself(context, cli):
+    register(context, b"1", "first")
+    register(context, b"2", "verified")
+    cli("rollback")
+    register(context, b"same days", "verified")
+    assert standings(cli) == ["serving", "withdrawn", "waiting"]
+    register(context, b"newer days", "verified", date(2025, 3, 9))
+    assert standings(cli)[-1] == "serving"
 
 
 def test_a_candidate_can_wait_for_a_person_and_a_refused_one_needs_force(context, cli):

@@ -38,10 +38,13 @@ def init(call: Call, folder: Path) -> Outcome:
 def demo(call: Call, folder: Path, samples: Path | None) -> Outcome:
     """Run five nights on synthetic captures, in FOLDER (by default ./demo)."""
     from flowdrift.stages import demo
+    from flowdrift.synthetic.traffic import Scenario
     from flowdrift.warehouse import spark_install
 
     spark_install.require_installed(s3=False)
     os.environ.setdefault("SPARK_SUBMIT_OPTS", spark_install.QUICK_START_OPTIONS)
     if call.warehouse or call.config:
         click.echo(f"The demo keeps its own warehouse and settings, in {folder}.", err=True)
-    return demo.run(folder, samples, (lambda _: None) if call.as_json else print_outcome)
+    return demo.run(
+        folder, samples, Scenario(), (lambda _: None) if call.as_json else print_outcome
+    )

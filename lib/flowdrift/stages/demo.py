@@ -34,24 +34,26 @@ cover_names = ["{COVER_NAME}"]
 _QUERY = "SELECT day, label, state FROM drift_windows WHERE state != 'stable' ORDER BY ALL"
 
 
-def prepare(folder: Path, rules: Path) -> Path:
+def prepare(folder: Path) -> Path:
     """An empty inbox and the settings that name it. Returns the settings file."""
     config = folder / "flowdrift.toml"
     if config.is_file() and config.read_text().startswith(_MARK):
         for made in ("warehouse", "inbox"):
             shutil.rmtree(folder / made, ignore_errors=True)
-    elif folder.exists() and any(entry.name != "sample_data" for entry in folder.iterdir()):
+    elif folder.exists() and any(folder.iterdir()):
         raise SettingsError(f"{folder} holds files that are not the demo's. Name a new folder.")
     (folder / "inbox").mkdir(parents=True)
     config.write_text(_SETTINGS)
-    shutil.copy(rules, folder)
     return config
 
 
-def run(folder: Path, samples: Path | None, show: Callable[[Outcome], None]) -> Outcome:
-    scenario, samples = Scenario(), samples or folder / "sample_data"
+def run(
+    folder: Path, samples: Path | None, scenario: Scenario, show: Callable[[Outcome], None]
+) -> Outcome:
+    config = prepare(folder)
+    samples = samples or folder / "sample_data"
     captures = write_samples(scenario, samples)
-    config = prepare(folder, samples / RULES_FILE)
+    shutil.copy(samples / RULES_FILE, folder)
     settings = load_settings(config)
     warehouse = Warehouse.open(settings.warehouse, create=True)
     show(

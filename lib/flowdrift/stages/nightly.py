@@ -96,7 +96,7 @@ def _summary(night: _Night) -> Outcome:
         if outcome.exit_status == ExitStatus.DAMAGED_INPUT:
             summary.exit_status = outcome.exit_status
     if "drift-window" in worked:
-        summary.tables = worked["drift-window"].tables
+        summary.tables["drifted"] = worked["drift-window"].tables.get("drifted", [])
     summary.lines += night.failures or ["Nothing was due."] * summary.idle
     summary.facts = {
         "stages": {name: outcome.facts for name, outcome in worked.items()},

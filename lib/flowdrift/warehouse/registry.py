@@ -101,7 +101,7 @@ class Registry:
     def register(
         self, weights: bytes, lineage: Lineage, *, wait_for_person: bool = False
     ) -> ModelRecord:
-        """Store a model, and serve it unless it was refused or has served before. Repeatable."""
+        """Store a model, and serve it unless it was refused, must wait or has served before."""
         model_id = model_id_of(weights)
         known = self.models.get(model_id)
         if known and any(change.model_id == model_id for change in self.promotions):
@@ -116,9 +116,18 @@ class Registry:
         models = self.models | {model_id: model}
         self._warehouse.replace(MODELS, map(asdict, models.values()))
         self.models = models
-        if model.verdict == "first" or not (model.verdict == "refused" or wait_for_person):
+        must_wait = wait_for_person or self._repeats_a_withdrawn_model(model)
+        if model.verdict == "first" or not (model.verdict == "refused" or must_wait):
             self.promote(model, kind=model.verdict, reason=model.reason)
         return model
+
+    def _repeats_a_withdrawn_model(self, model: ModelRecord) -> bool:
+        """One more day of samples changes the weights, but not what a person objected to."""
+        return any(
+            other.parent_id == model.parent_id and model.first_day <= other.last_day
+            for other in self.models.values()
+            if self.standing(other) == "withdrawn"
+        )
 
     def promote(self, model: ModelRecord, *, kind: str, reason: str) -> None:
         self.weights(model)
