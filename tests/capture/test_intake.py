@@ -10,6 +10,7 @@ from flowdrift.capture.files import list_files
 from flowdrift.capture.intake import Intake, read_heads
 from flowdrift.capture.meter import meter_task
 from flowdrift.capture.pieces import Report, Rules
+from flowdrift.files.location import Location
 from flowdrift.settings.capture import IngestSettings, Source
 from tests.capture import wire
 from tests.capture.wire import MIDNIGHT, pcap, pcapng, tls
@@ -66,7 +67,7 @@ def test_a_file_that_grew_adds_only_its_new_packets(tmp_path, write, cut, pack):
 
     assert 0 < early.new_packets == len(PACKETS) - late.new_packets
     assert late.rows == take_in(path).rows
-    assert list(late.superseded) == list(early.captures)
+    assert late.superseded == set(early.captures)
 
 
 def test_files_that_share_only_their_first_packet_are_both_read(tmp_path):
@@ -138,3 +139,17 @@ def test_odd_folders_are_listed_once_and_whole(tmp_path):
         ("read", len(PACKETS)),
     ]
     assert rows[1]["path"].encode().endswith(b".pcap")
+
+
+def test_captures_behind_a_url_are_read_through_arrow(tmp_path, monkeypatch):
+    folder = wire.write_files(
+        tmp_path / "in", pcap(PACKETS[:300]), gzip.compress(pcap(PACKETS[300:]))
+    )
+    (folder / "cap0.pcap").rename(folder / "50% of link #3?.pcap")
+    local = wire.read(folder)
+    monkeypatch.setattr(Location, "parse", lambda path: Location("file", path))
+
+    flows, captures = wire.read(folder, task_bytes=30_000)
+
+    assert flows == local.flows
+    assert [row["path"] for row in captures] == [f"file://{row['path']}" for row in local.captures]

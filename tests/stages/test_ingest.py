@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -138,6 +139,20 @@ def test_known_files_cost_no_spark_and_add_nothing(spark, cli, context, tmp_path
     stored = b"".join(p.read_bytes() for p in (tmp_path / "warehouse").rglob("*") if p.is_file())
     assert b"10.1.2.3" not in stored
     assert bytes([10, 1, 2, 3]) not in stored
+
+
+def test_a_missing_source_is_reported_each_night_until_it_is_back(context, tmp_path):
+    tap, other = tmp_path / "tap", wire.write_files(tmp_path / "other", b"")
+    os.utime(other / "cap0.pcap", (0, 0))
+
+    nights = [run(context, tap, other, settled_only=True) for _ in range(2)]
+    states = sorted(context.warehouse.read(CAPTURES)["state"].to_pylist())
+    tap.mkdir()
+    nights.append(run(context, tap, other, settled_only=True))
+
+    assert [night.exit_status for night in nights] == [3, 3, 0]
+    assert states == ["empty", "refused"]
+    assert context.warehouse.read(CAPTURES)["state"].to_pylist() == ["empty"]
 
 
 class KilledError(Exception):

@@ -29,6 +29,11 @@ def pieces_fit(reports: Sequence[Report]) -> bool:
     )
 
 
+def unreadable_id(sensor: str, path: str) -> str:
+    """Not the id of the file's content, so that the next run tries the file again."""
+    return digest_text(sensor.encode(), path.encode())
+
+
 def account_for(
     file: CaptureFile, head: Head | None, reports: Sequence[Report], known: Capture | None = None
 ) -> Capture:
@@ -43,18 +48,19 @@ def account_for(
         if outcomes[reason]
     ]
     unparsed = outcomes["headers_cut"] + outcomes["malformed"] + outcomes["too_deep"]
-    if unparsed and not outcomes["in_flows"]:
-        problems.append("no packet has whole, sound TCP or UDP headers")
+    if 2 * unparsed > packets:
+        problems.append(f"{unparsed:,} of its {packets:,} packets have cut or unsound headers")
     state = READ if packets else EMPTY
     if problems:
         state = DAMAGED if outcomes["in_flows"] else REFUSED
     firsts = [report.first_us for report in reports if report.first_us is not None]
     lasts = [report.last_us for report in reports if report.last_us is not None]
-    # An unreadable file goes under another id, so that the next run tries it again.
-    is_unreadable = head is None or any(report.is_unreadable for report in reports)
-    provisional_id = digest_text(file.sensor.encode(), file.path.encode())
+    is_unreadable = any(report.is_unreadable for report in reports)
+    capture_id = (
+        head.capture_id if head and not is_unreadable else unreadable_id(file.sensor, file.path)
+    )
     return {
-        "capture_id": provisional_id if head is None or is_unreadable else head.capture_id,
+        "capture_id": capture_id,
         "sensor": file.sensor,
         "path": file.path,
         "state": state,

@@ -2,9 +2,11 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,6 +22,9 @@ _CAPTURE_NAME = re.compile(
     r"|.*\.(zip|7z|tgz|tar|tar\.\w+)",
     re.IGNORECASE | re.DOTALL,
 )
+_UNLISTED = -1
+
+Entry = tuple[Location, int, int | None]  # with its size, and its time in nanoseconds
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class CaptureFile:
     def open(self) -> BinaryIO:
         if self.location.is_local:
             return Path(self.location.path).open("rb", buffering=0)
-        filesystem, path = self.location.arrow
+        filesystem, path = _remote(self.location)
         return filesystem.open_input_file(path)
 
     def has_grown(self) -> bool:
@@ -57,22 +62,20 @@ def require_sources(sources: Iterable[Source]) -> None:
 
 
 def list_files(sources: Iterable[Source], leave_out: Location | None = None) -> list[CaptureFile]:
-    """Each file once, in natural order, so that a rotated series is read as it was written."""
+    """Each file once, in natural order, so that a rotated series is read as it was written.
+
+    A source or folder that cannot be listed comes as a file, and is refused when it is opened.
+    """
     files: dict[tuple[str, Location], CaptureFile] = {}
     for source in sources:
         root = Location.parse(source.path)
-        try:
-            require_sources([source])
-            entries = list(_entries(root))
-        except OSError as error:
-            raise InputError(f"Cannot list the captures at {root}: {error}") from error
-        for location, size, modified_ns in entries:
+        for location, size, modified_ns in _entries(root):
             if leave_out and str(location).startswith(f"{leave_out}/"):
                 continue
-            name = location.path.rpartition("/")[2]
-            must_be_capture = location == root or bool(_CAPTURE_NAME.fullmatch(name))
+            is_named_so = bool(_CAPTURE_NAME.fullmatch(location.path.rpartition("/")[2]))
+            must_be_capture = location == root or is_named_so or size == _UNLISTED
             modified = None if modified_ns is None else to_time(modified_ns // 1000)
-            file = CaptureFile(location, source.sensor, size, modified, must_be_capture)
+            file = CaptureFile(location, source.sensor, max(size, 0), modified, must_be_capture)
             files[source.sensor, location] = file
     return sorted(files.values(), key=_natural_order)
 
@@ -86,29 +89,47 @@ def _natural_order(file: CaptureFile) -> tuple[str, str, str]:
     return file.sensor, re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), file.path), file.path
 
 
-def _entries(root: Location) -> Iterator[tuple[Location, int, int | None]]:
+@cache
+def _connect(scheme: str, host: str) -> tuple[pafs.FileSystem, str]:
+    return Location(scheme, f"{host}/").arrow
+
+
+def _remote(location: Location) -> tuple[pafs.FileSystem, str]:
+    """One connection serves all files of a host, and a file's name is never parsed as a URL."""
+    host, _, rest = location.path.partition("/")
+    filesystem, top = _connect(location.scheme, host)
+    return filesystem, f"{top.rstrip('/')}/{rest}".rstrip("/") or "/"
+
+
+def _entries(root: Location) -> Iterator[Entry]:
     if root.is_local:
         yield from _local_entries(Path(root.path), set())
         return
-    filesystem, path = root.arrow
-    found = [filesystem.get_file_info(path)]
-    if found[0].type == pafs.FileType.Directory:
-        found = filesystem.get_file_info(pafs.FileSelector(path, recursive=True))
+    filesystem, path = _remote(root)
+    try:
+        found = [filesystem.get_file_info(path)]
+        if not found[0].is_file:
+            found = filesystem.get_file_info(pafs.FileSelector(path, recursive=True))
+    except OSError:
+        yield root, _UNLISTED, None
+        return
     for info in found:
         if info.is_file:
             location = Location(root.scheme, root.path + info.path.removeprefix(path))
             yield location, info.size, info.mtime_ns
 
 
-def _local_entries(path: Path, seen: set[Path]) -> Iterator[tuple[Location, int, int | None]]:
+def _local_entries(path: Path, seen: set[Path]) -> Iterator[Entry]:
     """Not through Arrow, which fails on names that are not UTF-8 and on links that loop."""
     try:
-        if path.is_file():
-            status = path.stat()
+        status = path.stat()
+        if stat.S_ISREG(status.st_mode):
             yield Location("", str(path)), status.st_size, status.st_mtime_ns
         elif path.is_dir() and path.name != "lost+found" and path.resolve() not in seen:
             seen.add(path.resolve())
             for child in sorted(path.iterdir()):
                 yield from _local_entries(child, seen)
-    except FileNotFoundError:  # rotated away just now
-        return
+    except OSError as error:
+        was_rotated_away = bool(seen) and isinstance(error, FileNotFoundError)
+        if not was_rotated_away:
+            yield Location("", str(path)), _UNLISTED, None

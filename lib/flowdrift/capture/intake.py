@@ -60,8 +60,8 @@ class Intake:
     ) -> None:
         self.captures: dict[str, Capture] = {}
         """New rows of `captures`, by id."""
-        self.superseded: dict[str, str] = {}
-        """Ids of captures that have grown, and their ids now."""
+        self.superseded: set[str] = set()
+        """Ids of rows that no longer hold, such as those of captures that have grown."""
         self.seen: dict[CaptureFile, str | None] = {}
         """Files that need no further look, and the capture that each holds."""
         self.waiting: list[CaptureFile] = []
@@ -217,5 +217,5 @@ class Intake:
         old_id = known["capture_id"]
         self._by_beginning[known["sensor"], known["head_digests"][0]].remove(known)
         self.captures.pop(old_id, None)
-        self.superseded[old_id] = new_id
+        self.superseded.add(old_id)
         self.seen.update({file: new_id for file, held in self.seen.items() if held == old_id})

@@ -4,6 +4,7 @@ import logging
 import struct
 import tempfile
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import IO
 import pyarrow as pa
 
 from flowdrift.capture.accounts import Capture
-from flowdrift.capture.files import list_files, no_captures_error
+from flowdrift.capture.files import list_files, no_captures_error, require_sources
 from flowdrift.capture.intake import Intake, read_heads
 from flowdrift.capture.meter import meter_task
 from flowdrift.capture.pieces import Parcel, Report, Rules, Task, bucket_bits_for
@@ -48,11 +49,12 @@ class CaptureFlows:
         table_flows: int = Rules.table_flows,
     ) -> None:
         sources = list(sources)
+        require_sources(sources)
         files = list_files(sources)
         rules = Rules.of(key, settings, time_zone, bucket_bits_for(files))
         self._rules = replace(rules, table_flows=table_flows)
         self._spool: IO[bytes] = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._places: dict[tuple[str, int], list[tuple[int, int, int]]] = defaultdict(list)
+        self._places: dict[tuple[str, int], array[int]] = defaultdict(lambda: array("q"))
         self._packets, self._told_at = 0, time.monotonic()
         self._intake = Intake(read_heads(files))
         self._intake.read(self._run_tasks, cores=1, task_bytes=task_bytes)
@@ -77,7 +79,7 @@ class CaptureFlows:
                     yield result
                     continue
                 place = (result.piece, self._spool.tell(), len(result.data))
-                self._places[result.sensor, result.bucket].append(place)
+                self._places[result.sensor, result.bucket].extend(place)
                 self._spool.write(result.data)
 
     def _count(self, packets: int) -> None:
@@ -88,7 +90,7 @@ class CaptureFlows:
 
     def _parcels(self) -> Iterator[Parcel]:
         for (sensor, bucket), places in sorted(self._places.items()):
-            for piece, offset, size in places:
+            for piece, offset, size in zip(places[::3], places[1::3], places[2::3], strict=True):
                 if piece not in self._intake.revoked:
                     self._spool.seek(offset)
                     yield Parcel(piece, sensor, bucket, self._spool.read(size))

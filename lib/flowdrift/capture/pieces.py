@@ -16,6 +16,7 @@ _TASKS_PER_CORE = 3
 _COST_OF_OPENING = 512 << 10
 _COST_OF_COMPRESSION = 3
 _BYTES_PER_BUCKET = 16 << 20
+_STORED_FLOWS_PER_BUCKET = 100_000
 MOST_BUCKET_BITS = 20
 
 
@@ -36,9 +37,10 @@ class Rules:
         return cls(pseudonyms, time_zone, settings.idle_timeout_s * 1_000_000, bucket_bits)
 
 
-def bucket_bits_for(files: Iterable[CaptureFile]) -> int:
+def bucket_bits_for(files: Iterable[CaptureFile], stored_flows: int = 0) -> int:
     """Enough buckets that one fits in memory, even if every packet is a flow of its own."""
     buckets = sum(file.size for file in files) // _BYTES_PER_BUCKET
+    buckets += stored_flows // _STORED_FLOWS_PER_BUCKET
     return max(4, min(buckets.bit_length(), MOST_BUCKET_BITS))
 
 

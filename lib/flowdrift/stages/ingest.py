@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.capture.accounts import Capture
-from flowdrift.capture.files import CaptureFile, list_files, no_captures_error
+from flowdrift.capture.accounts import Capture, unreadable_id
+from flowdrift.capture.files import CaptureFile, list_files, no_captures_error, require_sources
 from flowdrift.capture.heads import Head
 from flowdrift.capture.intake import Heads, Intake, read_heads
+from flowdrift.files.location import Location
 from flowdrift.settings.capture import Source
 from flowdrift.stages.context import Context
 from flowdrift.stages.flows_outcome import describe_captures
@@ -20,8 +21,13 @@ from flowdrift.warehouse.store import Warehouse
 
 
 def run(context: Context, sources: Iterable[Source], *, settled_only: bool = False) -> Outcome:
-    """With `settled_only`, files still being written wait, and old damage is not told again."""
+    """`settled_only` is for unattended runs.
+
+    Files still being written wait, a missing source stops no other, old damage is not told again.
+    """
     sources, warehouse = list(sources), context.warehouse
+    if not settled_only:
+        require_sources(sources)
     files = list_files(sources, leave_out=warehouse.location)
     was_interrupted = recover(context)
     unchanged = _unchanged_files(warehouse, files)
@@ -32,6 +38,7 @@ def run(context: Context, sources: Iterable[Source], *, settled_only: bool = Fal
     if not (settled_only or intake.unread or intake.captures or _repeated(intake, unchanged)):
         raise no_captures_error(sources)
 
+    intake.superseded |= _outdated_placeholders(warehouse, sources, heads)
     if intake.unread:
         from flowdrift.stages.ingest_spark import meter_and_store
 
@@ -70,6 +77,22 @@ def _repeated(intake: Intake, unchanged: dict[CaptureFile, str | None]) -> list[
         for file, capture_id in (unchanged | intake.seen).items()
         if capture_id and (file.sensor, file.path) not in read
     ]
+
+
+def _outdated_placeholders(warehouse: Warehouse, sources: list[Source], heads: Heads) -> set[str]:
+    """Rows with no packets, of files that now hold something else or are being tried again."""
+    holds = {(f.sensor, f.path): h.capture_id for f, h in heads.items() if isinstance(h, Head)}
+    roots = [(source.sensor, f"{Location.parse(source.path)}/") for source in sources]
+
+    def is_outdated(capture_id: str, sensor: str, path: str) -> bool:
+        if capture_id == unreadable_id(sensor, path):
+            return any(sensor == own and f"{path}/".startswith(root) for own, root in roots)
+        return holds.get((sensor, path), capture_id) != capture_id
+
+    rows = warehouse.read(
+        CAPTURES, ["capture_id", "sensor", "path"], where=pc.field("packets") == 0
+    )
+    return {row["capture_id"] for row in rows.to_pylist() if is_outdated(**row)}
 
 
 def _unchanged_files(

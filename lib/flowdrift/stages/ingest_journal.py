@@ -10,7 +10,6 @@ from datetime import date
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from flowdrift.capture.accounts import Capture
 from flowdrift.capture.intake import Intake
@@ -56,7 +55,7 @@ class Journal:
             }
             for file, capture_id in intake.seen.items()
         ]
-        outdated = {*intake.superseded, *_placeholders(warehouse, intake)} - set(intake.captures)
+        outdated = intake.superseded - set(intake.captures)
         number = last_commit(warehouse) + 1 if intake.new_packets else 0
         return cls(number, days, list(intake.captures.values()), files, sorted(outdated))
 
@@ -99,19 +98,6 @@ def recover(context: Context) -> bool:
     with context.ledger.attempt(STAGE, journal.days or [None], changes=CHANGES):
         journal.apply(context)
     return True
-
-
-def _placeholders(warehouse: Warehouse, intake: Intake) -> list[str]:
-    """Rows for files that were empty or refused, and that now hold something else."""
-    holds = {(file.sensor, file.path): held for file, held in intake.seen.items()}
-    if not holds:
-        return []
-    columns = ["capture_id", "sensor", "path"]
-    return [
-        row["capture_id"]
-        for row in warehouse.read(CAPTURES, columns, where=pc.field("packets") == 0).to_pylist()
-        if holds.get((row["sensor"], row["path"]), row["capture_id"]) != row["capture_id"]
-    ]
 
 
 def _place(warehouse: Warehouse) -> Location:

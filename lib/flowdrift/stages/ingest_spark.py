@@ -24,6 +24,7 @@ from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.store import on_days
 
 _CAPTURE_BYTES_PER_STITCH_TASK = 4 << 30
+_STORED_FLOWS_PER_STITCH_TASK = 5_000_000
 _PROGRESS_EVERY_S = 15
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,11 @@ log = logging.getLogger(__name__)
 
 def meter_and_store(context: Context, intake: Intake) -> Journal:
     warehouse, files = context.warehouse, intake.unread
-    settings, bits = context.settings.ingest, bucket_bits_for(files)
+    stored = warehouse.rows_by_day(FLOWS)
+    settings, bits = (
+        context.settings.ingest,
+        bucket_bits_for(files, max(stored.values(), default=0)),
+    )
     rules = Rules.of(context.pseudonym_key, settings, warehouse.time_zone, bits)
     size = sum(file.size for file in files)
     log.info(f"Reading {counted(len(files), 'capture file')} ({size / 1e6:,.1f} MB).")
@@ -52,6 +57,8 @@ def meter_and_store(context: Context, intake: Intake) -> Journal:
             if reaches:
                 parcels = parcels.unionByName(_stored_parcels(context, reaches, rules))
             tasks = max(min(cores, metering.tasks), size // _CAPTURE_BYTES_PER_STITCH_TASK)
+            reachable = sum(stored[day] for day in {reach.day for reach in reaches})
+            tasks = max(tasks, reachable // _STORED_FLOWS_PER_STITCH_TASK)
             _commit(context, _stitched(parcels, rules, tasks), reaches, journal.number)
             journal.apply(context)
             stored = warehouse.rows_by_day(FLOWS)
