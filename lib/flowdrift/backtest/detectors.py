@@ -75,7 +75,8 @@ def score_detectors(
 ) -> DetectorReport:
     """`scored` is `predictions` rows with their `truth`, from a model of `reference_days`.
 
-    Recall falls from that of `baseline`, by default the held-out flows of those days.
+    Recall falls from that of `baseline`, by default the held-out flows of those days, and only
+    later days than the baseline's are scored.
     """
     learned = scored.filter(pc.field("day").isin(list(reference_days)))
     reference = held_out_flows(learned)
@@ -83,7 +84,8 @@ def score_detectors(
     if not (reference.num_rows and later.num_rows):
         return DetectorReport([], ["Detectors need held-out clients, and days after training."])
     classes = sorted(pc.unique(learned["truth"].combine_chunks().drop_null()).to_pylist())
-    truth = _truth(reference if baseline is None else baseline, later)
+    baseline = reference if baseline is None else baseline
+    truth = _truth(baseline, later.filter(pc.field("day") > pc.max(baseline["day"])))
 
     by_rule = {
         rule: replay(reference, later, classes, drift.model_copy(update={"rule": rule}), infer)

@@ -5,6 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from flowdrift.policy.class_drift import ClassVerdict
 from flowdrift.policy.drift_state import DRIFTED, State
 from flowdrift.policy.witnesses import Witness
@@ -13,6 +17,7 @@ Counters = Mapping[str, int]
 """A sensor's numbers from `sensor_counts` and, where it has captures, `capture_quality`."""
 
 _MIN_COUNT = 30
+_LONG_PACKET = 600
 _SHIFTED_SHARE = 0.6
 
 
@@ -34,6 +39,27 @@ _SIGNS = (
     _Sign("flows with payload one way only", "one_way_flows", "scored_flows", 0.2),
     _Sign("flows with a long packet", "long_packet_flows", "scored_flows", None),
 )
+
+
+def count_signs(flows: pa.RecordBatch) -> dict[str, Counters]:
+    """For each sensor of these flows, the numbers of `sensor_counts`."""
+    lengths = pc.list_value_length(flows["sizes"]).to_numpy()
+    sizes, has_payload = pc.list_flatten(flows["sizes"]).to_numpy(), lengths > 0
+    most, least = np.zeros((2, len(flows)), np.int64)
+    starts = (lengths.cumsum() - lengths)[has_payload]
+    most[has_payload] = np.maximum.reduceat(sizes, starts)
+    least[has_payload] = np.minimum.reduceat(sizes, starts)
+    scored = pc.is_null(flows["unscorable"]).to_numpy(zero_copy_only=False)
+    signs = {
+        "flows": np.ones(len(flows), bool),
+        "scored_flows": scored,
+        "no_start_flows": pc.is_in(flows["unscorable"], pa.array(["no_start"])),
+        "one_way_flows": scored & ((most < 0) | (least > 0)),
+        "long_packet_flows": scored & (np.maximum(most, -least) > _LONG_PACKET),
+    }
+    by_sensor = pa.table({"sensor": flows["sensor"], **signs}).group_by("sensor", use_threads=False)
+    sums = by_sensor.aggregate([(name, "sum") for name in signs]).to_pylist()
+    return {row["sensor"]: {name: row[f"{name}_sum"] for name in signs} for row in sums}
 
 
 def add_up(rows: Iterable[Mapping[str, Any]]) -> Counters:

@@ -1,4 +1,4 @@
-"""Scored flows to counts, as SQL that Spark (in `infer`) and DuckDB (in `backtest`) both run.
+"""Scored flows to counts, as SQL that both Spark and DuckDB run.
 
 The engine does all that grows with traffic. It provides the view SCORED, with the columns day,
 model_id, sensor, epoch (the start in seconds), client_hash (CRC-32, NULL with no client),
@@ -8,6 +8,7 @@ has a fair label, and truth and source besides.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date
 from typing import Any
 
@@ -42,6 +43,18 @@ _GROUP = (
 )
 
 
+@contextmanager
+def in_memory(scored: pa.Table) -> Iterator[RunQuery]:
+    """DuckDB as the engine. Rows that have a `source` are the labelled ones."""
+    import duckdb
+
+    with duckdb.connect() as database:
+        database.register(SCORED, scored)
+        if "source" in scored.column_names:
+            database.execute(f"CREATE VIEW {LABELLED} AS FROM {SCORED} WHERE source NOT NULL")
+        yield lambda query: database.sql(query).to_arrow_table()
+
+
 def count_confidence(run: RunQuery, settings: InferSettings) -> pa.Table:
     """Rows of `confidence_counts`."""
     seconds = settings.slice_minutes * 60
@@ -50,7 +63,7 @@ def count_confidence(run: RunQuery, settings: InferSettings) -> pa.Table:
         SELECT {_PLACE}, CAST(floor(epoch / {seconds}) AS BIGINT) * {seconds} AS slice_start,
             best_label AS label, CASE {buckets} ELSE 0e0 END AS confidence_from,
             count(*) AS flows, count_if(is_unknown) AS unknown_flows,
-            CAST(sum(CAST(confidence * 1e6 AS BIGINT)) AS DOUBLE) / 1e6 AS confidence_sum
+            CAST(sum(CAST(floor(confidence * 1e6) AS BIGINT)) AS DOUBLE) / 1e6 AS confidence_sum
         FROM {SCORED} GROUP BY ALL
     """)  # whole millionths add up to the same in any order
     start = counts["slice_start"].cast(pa.timestamp("s", "UTC"))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from flowdrift.errors import ExitStatus, MissingInputError
 from flowdrift.policy.capture_fault import Counters, add_up
-from flowdrift.policy.drift_days import Judge, learned_days, settling_days
+from flowdrift.policy.drift_days import Judge, settling_days
 from flowdrift.policy.drift_history import History, Row
 from flowdrift.policy.drift_state import DRIFTED, State
 from flowdrift.policy.witnesses import Evidence
@@ -123,7 +123,7 @@ def _load_judge(context: Context, model: ModelRecord, days: list[date]) -> Judge
     stored = warehouse.read(DRIFT_WINDOWS, columns, days=known_days, where=own)
     for row in stored.sort_by("window_end").to_pylist():
         verdicts[row["day"]].append(row)
-    learned = learned_days(model.first_day, model.last_day, settings)
+    learned = infer_state.reference_days(context, model)
     counter_rows = _counter_rows(context, {*days, *learned})
     return Judge(
         model_id=model.model_id,

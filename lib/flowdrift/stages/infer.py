@@ -1,14 +1,17 @@
 """`infer`: score flows with the serving model, and reduce the answers to counts."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdrift.policy.capture_fault import add_up
 from flowdrift.policy.drift_days import learned_days
 from flowdrift.stages import infer_state as state
 from flowdrift.stages.context import Context, DayRange
@@ -21,6 +24,7 @@ from flowdrift.tables.drift import (
     SENSOR_COUNTS,
 )
 from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.drift import read_open_drift
 from flowdrift.warehouse.registry import ModelRecord
 from flowdrift.warehouse.store import on_days, sql_text
 
@@ -28,12 +32,15 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
     from flowdrift.policy.counting import RunQuery
+    from flowdrift.stages.infer_tasks import ShippedModel
 
 log = logging.getLogger(__name__)
 
 # Counts are bounded for a day; this bounds them for a long catch-up.
 _DAYS_AT_ONCE = 14
 _REFERENCE_FLOWS = 2_000_000
+# Each Spark query costs about a second, which is more than counting this many flows takes.
+FLOWS_COUNTED_ON_DRIVER = 250_000
 
 
 def run(context: Context, days: DayRange) -> Outcome:
@@ -78,34 +85,44 @@ def _days_to_count(context: Context, days: DayRange) -> list[date]:
 def _score(context: Context, model: ModelRecord, days: list[date]) -> None:
     weights = context.registry.weights(model)
     log.info("Scoring %s with model %s.", counted(len(days), "day"), model.model_id)
-    frames = context.frames
     inputs = {day: state.score_inputs(context, day) for day in days}
+    shipped = _ship(context, model, weights)
     with context.ledger.attempt(state.SCORE, inputs, [PREDICTIONS, SENSOR_COUNTS]) as attempt:
-        flows = frames.read(FLOWS, days)
-        frames.replace_days(PREDICTIONS, _predictions(context, flows, model, weights), days)
-        totals: dict[date, Counter[str]] = defaultdict(Counter)
-        for row in _count_sensors(context, days, model.model_id).to_pylist():
-            totals[row["day"]].update(flows=row["flows"], scored=row["scored_flows"])
+        sensors = _scan(context, days, shipped)
         for day in days:
-            attempt.counts[day] = {"model_id": model.model_id, **totals[day]}
+            total = add_up(row for row in sensors if row["day"] == day)
+            counts = {"flows": total["flows"], "scored": total["scored_flows"]}
+            attempt.counts[day] = {"model_id": model.model_id} | counts
 
 
-def _predictions(
-    context: Context, flows: "DataFrame", model: ModelRecord, weights: bytes
-) -> "DataFrame":
-    from flowdrift.transforms.scoring import predictions
+def _ship(context: Context, model: ModelRecord, weights: bytes) -> "ShippedModel":
+    from flowdrift.stages.infer_tasks import ShippedModel
 
-    shipped = context.spark.sparkContext.broadcast(weights)
-    return predictions(flows, model_id=model.model_id, weights=shipped)
+    return ShippedModel(model.model_id, context.spark.sparkContext.broadcast(weights))
 
 
-def _count_sensors(context: Context, days: list[date], model_id: str | None) -> pa.Table:
-    from flowdrift.transforms.scoring import sensor_counts
+def _scan(context: Context, days: list[date], model: "ShippedModel | None") -> list[dict[str, Any]]:
+    """Replace the days' `sensor_counts`, which are returned, and with a model their predictions."""
+    from flowdrift.stages.infer_tasks import scan
+    from flowdrift.warehouse import direct
 
-    counts = sensor_counts(context.frames.read(FLOWS, days)).toArrow()
-    counts = counts.append_column("model_id", pa.array([model_id] * len(counts), pa.string()))
-    context.warehouse.replace(SENSOR_COUNTS, counts, on_days(days))
-    return counts
+    warehouse, cluster = context.warehouse, context.spark.sparkContext
+    shares = direct.share_out(warehouse, FLOWS, days, cluster.defaultParallelism)
+    task = partial(scan, model=model, predictions=warehouse.location_of(PREDICTIONS))
+    results = cluster.parallelize(shares, len(shares)).map(task).collect()
+    if model:
+        files = [result.predictions for result in results if result.predictions]
+        direct.replace_days(warehouse, PREDICTIONS, files, days)
+
+    parts = defaultdict(list)
+    for row in (row for result in results for row in result.sensor_counts):
+        parts[row["day"], row["sensor"]].append(row)
+    sensors = [
+        {"day": day, "sensor": sensor, "model_id": model and model.model_id, **add_up(rows)}
+        for (day, sensor), rows in parts.items()
+    ]
+    warehouse.replace(SENSOR_COUNTS, sensors, on_days(days))
+    return sensors
 
 
 def _count(context: Context, model: ModelRecord, days: list[date]) -> None:
@@ -114,8 +131,10 @@ def _count(context: Context, model: ModelRecord, days: list[date]) -> None:
     inputs = {day: state.count_inputs(context, day) for day in days}
     with context.ledger.attempt(state.COUNT, inputs, [CONFIDENCE_COUNTS, EVIDENCE_COUNTS]) as done:
         flows = {day: state.recorded(context, state.SCORE, day)["scored"] for day in days}
-        evidence = _evidence(context, model, context.frames.read(PREDICTIONS, days), days, flows)
-        confidence = count_confidence(_engine(context), context.settings.infer)
+        predictions, settings = context.frames.read(PREDICTIONS, days), context.settings
+        with _engine(context, model, predictions, days, sum(flows.values())) as query:
+            confidence = count_confidence(query, settings.infer)
+            evidence = _evidence(context, query, days, flows)
         own = f"{on_days(days)} AND model_id = {sql_text(model.model_id)}"
         context.warehouse.replace(CONFIDENCE_COUNTS, confidence, own)
         context.warehouse.replace(EVIDENCE_COUNTS, evidence, own)
@@ -130,17 +149,19 @@ def _keep_reference(context: Context, model: ModelRecord) -> None:
     from pyspark.sql import functions as F
 
     from flowdrift.policy.holdout import HELD_OUT_ONE_IN
+    from flowdrift.stages.infer_tasks import scored_frame
     from flowdrift.transforms.labels import held_out
 
     stage, inputs = state.reference_stage(model.model_id), state.reference_inputs(context, model)
     present = context.warehouse.rows_by_day(FLOWS)
     learned = learned_days(model.first_day, model.last_day, context.settings.drift)
-    days = [day for day in learned if day in present]
-    used_before = state.recorded(context, stage, None).get("days", [])
-    retired = any(date.fromisoformat(day) not in present for day in used_before)
+    retired = any(day not in present for day in state.reference_days(context, model))
     if retired or context.ledger.is_current(stage, None, inputs):
         return
 
+    # A passing capture fault is not normal. One that lasted until the training is, from now on.
+    faults = read_open_drift(context.warehouse, model.model_id).fault_days
+    days = [d for d in learned if d in present and (d not in faults or model.last_day in faults)]
     weights = context.registry.weights(model)
     with context.ledger.attempt(stage, {None: inputs}, [REFERENCE_COUNTS]) as attempt:
         attempt.counts[None] = {"days": days}
@@ -148,48 +169,67 @@ def _keep_reference(context: Context, model: ModelRecord) -> None:
             return
         counted_days = context.warehouse.rows_by_day(SENSOR_COUNTS)
         if uncounted := [day for day in days if day not in counted_days]:
-            _count_sensors(context, uncounted, model_id=None)
+            _scan(context, uncounted, model=None)
 
         flows = context.frames.read(FLOWS, days).where(held_out())
-        expected = sum(present[day] for day in days) // HELD_OUT_ONE_IN
+        total = sum(present[day] for day in days)
+        expected = total // HELD_OUT_ONE_IN
         if (one_in := expected // _REFERENCE_FLOWS) > 1:
             flows = flows.where(F.pmod(F.xxhash64(F.coalesce("client", "flow_id")), one_in) == 0)
             expected //= one_in
         # As one day, so that the neighbours of all its few clients are weighed together.
-        scored = _predictions(context, flows, model, weights)
-        scored = scored.withColumn("day", F.lit(model.last_day)).persist()
-        try:
-            rows = _evidence(context, model, scored, days, {model.last_day: expected})
-        finally:
-            scored.unpersist()
+        scored = scored_frame(flows, _ship(context, model, weights))
+        scored = scored.withColumn("day", F.lit(model.last_day))
+        with _engine(context, model, scored, days, total, keep=True) as query:
+            rows = _evidence(context, query, days, {model.last_day: expected})
         context.warehouse.replace(REFERENCE_COUNTS, rows, f"model_id = {sql_text(model.model_id)}")
 
 
-def _evidence(
+@contextmanager
+def _engine(
     context: Context,
     model: ModelRecord,
     predictions: "DataFrame",
     days: Sequence[date],
-    flows_by_day: dict[date, int],
-) -> pa.Table:
-    """Also leaves the predictions registered as the view that policy.counting reads."""
+    flows: int,
+    *,
+    keep: bool = False,
+) -> Iterator["RunQuery"]:
+    """Runs the queries of policy.counting. With `keep`, the predictions are computed only once."""
     from flowdrift.policy import counting
     from flowdrift.transforms.scoring import countable, fair_labels
 
     scored = countable(predictions)
-    scored.createOrReplaceTempView(counting.SCORED)
-    labelled = not context.warehouse.rows_by_day(LABELS).keys().isdisjoint(days)
-    if labelled:
+    labels = None
+    if _has_labels(context, days):
         labels = fair_labels(context.frames.read(LABELS, days), last_learned_day=model.last_day)
+    if flows <= FLOWS_COUNTED_ON_DRIVER:
+        rows = scored if labels is None else scored.join(labels, "flow_id", "left")
+        with counting.in_memory(rows.drop("flow_id").toArrow()) as query:
+            yield query
+        return
+
+    scored = scored.persist() if keep else scored
+    scored.createOrReplaceTempView(counting.SCORED)
+    if labels is not None:
         scored.join(labels, "flow_id", "inner").createOrReplaceTempView(counting.LABELLED)
-    settings = context.settings
-    return counting.count_evidence(
-        _engine(context), settings.infer, settings.drift.bands, flows_by_day, labelled=labelled
-    )
+    try:
+        yield lambda sql: context.spark.sql(sql).toArrow()
+    finally:
+        scored.unpersist()
 
 
-def _engine(context: Context) -> "RunQuery":
-    return lambda query: context.spark.sql(query).toArrow()
+def _has_labels(context: Context, days: Sequence[date]) -> bool:
+    return not context.warehouse.rows_by_day(LABELS).keys().isdisjoint(days)
+
+
+def _evidence(
+    context: Context, query: "RunQuery", days: Sequence[date], flows: dict[date, int]
+) -> pa.Table:
+    from flowdrift.policy.counting import count_evidence
+
+    settings, labelled = context.settings, _has_labels(context, days)
+    return count_evidence(query, settings.infer, settings.drift.bands, flows, labelled=labelled)
 
 
 def _outcome(

@@ -30,6 +30,12 @@ def recorded(context: Context, stage: str, day: date | None) -> dict[str, Any]:
     return json.loads(run["counts"]) if run and run["outcome"] == "done" else {}
 
 
+def reference_days(context: Context, model: ModelRecord) -> list[date]:
+    """The days that the model's stored reference was made from."""
+    days = recorded(context, reference_stage(model.model_id), None).get("days", [])
+    return [date.fromisoformat(day) for day in days]
+
+
 def score_inputs(context: Context, day: date) -> str:
     return context.ledger.revision(day, FLOWS)
 

@@ -1,0 +1,217 @@
+"""`infer` beside Spark's predict_batch_udf: python -m benchmarks.infer [--size small|large]
+
+Both go from Delta to Delta on all cores, in one warm Spark session whose start is shown apart.
+The baseline runs the same LS-LSTM weights in eager torch, at its best batch, and writes only a
+label and a confidence; `infer` also writes the runners-up and makes all the counts. Flows are
+synthetic, none repeats, and weights are untrained. The baseline is slow, so it gets fewer flows:
+the rate for each further flow, which leaves out the cost of a job of 1,000, puts both on one scale.
+"""
+
+import argparse
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import date, timedelta
+from functools import partial
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowdrift.cli.output import print_table
+from flowdrift.model.model import Model
+from flowdrift.settings import Settings
+from flowdrift.stages import infer
+from flowdrift.stages.context import Context, DayRange
+from flowdrift.tables.traffic import FLOWS, SEQUENCE_LENGTH
+from flowdrift.warehouse.registry import Lineage
+from flowdrift.warehouse.store import Warehouse
+
+SIZES = {
+    "small": (100_000, 500_000),
+    "large": (500_000, 5_000_000),
+}  # the baseline's flows, and ours
+CLASSES = tuple(f"app{number:02}" for number in range(36))
+FIRST_DAY = date(2025, 3, 1)
+TINY = 1000
+_FILE_FLOWS = 250_000
+
+
+def synthetic_flows(day: date, count: int, seed: int = 0, *, skewed: bool = False) -> pa.Table:
+    """Visits of 20 flows with 10 to 32 packets. If skewed, four in five are one client's, alike."""
+    random = np.random.default_rng([day.toordinal(), seed])
+    lengths = np.minimum(10 + random.exponential(14, count).astype(np.int32), SEQUENCE_LENGTH)
+    offsets = np.r_[0, lengths.cumsum()].astype(np.int32)
+    sizes = random.integers(20, 1460, offsets[-1], np.int32) * random.choice(
+        np.int32([-1, 1]), offsets[-1]
+    )
+    visit = seed * count + np.arange(count) // 20
+    client = visit.copy()
+    if skewed:
+        is_heavy = np.arange(count) % 5 > 0
+        client[is_heavy] = 0
+        sizes[np.repeat(is_heavy, lengths)] = 517
+    return pa.table(
+        {
+            "flow_id": np.frombuffer(random.bytes(16 * count).hex().encode(), "S32"),
+            "sensor": pa.repeat("north", count),
+            "day": pa.repeat(day, count),
+            "start_time": np.datetime64(day, "s") + visit * 7919 % 86_400,
+            "client": pc.utf8_lpad(pa.array(client).cast(pa.string()), 16, "c"),
+            "saw_start": pa.repeat(True, count),
+            "sizes": pa.ListArray.from_arrays(offsets, sizes),
+            "gaps_ms": pa.ListArray.from_arrays(
+                offsets, random.exponential(30, offsets[-1]).round()
+            ),
+        }
+    )
+
+
+def serve(context: Context, network: str) -> bytes:
+    weights = Model.untrained(network, CLASSES).to_bytes()
+    lineage = Lineage(
+        parent_id=None, network=network, classes=list(CLASSES), first_day=FIRST_DAY,
+        last_day=FIRST_DAY, sample_set="", samples=0, settings="{}", rules_version=None,
+        verdict="first", reason="Untrained.",
+    )  # fmt: skip
+    context.registry.register(weights, lineage)
+    return weights
+
+
+def ours(context: Context, day: date) -> None:
+    infer.run(context, DayRange(day, day, redo=True))
+
+
+def baseline(context: Context, weights: bytes, batch: int, day: date) -> None:
+    from pyspark.ml.functions import predict_batch_udf
+    from pyspark.sql import functions as F
+    from pyspark.sql.types import DoubleType, StringType, StructType
+
+    packets = Model.from_bytes(weights).network.shape["packets"]
+
+    def load() -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        import torch
+
+        model = Model.from_bytes(weights)
+        network, names = model.network.eval(), np.array(model.classes)
+
+        @torch.inference_mode()
+        def predict(sizes: np.ndarray) -> dict[str, np.ndarray]:
+            rows = torch.from_numpy(sizes)
+            confidence, best = network(network.tokens(rows, rows)).softmax(1).max(1)
+            return {"label": names[best.numpy()], "confidence": confidence.double().numpy()}
+
+        return predict
+
+    answer = StructType().add("label", StringType()).add("confidence", DoubleType())
+    predict = predict_batch_udf(
+        load, return_type=answer, batch_size=batch, input_tensor_shapes=[[packets]]
+    )
+    padded = F.slice(F.concat("sizes", F.array_repeat(F.lit(0), packets)), 1, packets)
+    kept = ("flow_id", "day", "start_time", "client")
+    scored = context.frames.read(FLOWS, [day]).select(*kept, predict(padded).alias("answer"))
+    writer = scored.select(*kept, "answer.*").write.format("delta").mode("overwrite")
+    writer.save(str(context.warehouse.location / "baseline"))
+
+
+def cost(job: Callable[[date], None], day: date) -> np.ndarray:
+    """Seconds on the clock, and CPU seconds of the driver, the JVM and its Python workers."""
+
+    def now() -> np.ndarray:
+        me = psutil.Process()
+        cpu = sum(sum(process.cpu_times()[:4]) for process in (me, *me.children(recursive=True)))
+        return np.array([time.perf_counter(), cpu])
+
+    before = now()
+    job(day)
+    return now() - before
+
+
+def add_day(context: Context, count: int, *, skewed: bool = False) -> date:
+    day = FIRST_DAY + timedelta(days=len(context.warehouse.rows_by_day(FLOWS)))
+    cores = len(os.sched_getaffinity(0))
+    files = cores * -(-count // (_FILE_FLOWS * cores))
+    for number in range(files):
+        context.warehouse.append(FLOWS, synthetic_flows(day, count // files, number, skewed=skewed))
+    return day
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, default="small")
+    few, many = SIZES[parser.parse_args().size]
+    with tempfile.TemporaryDirectory() as folder:
+        context = Context(Settings(warehouse=folder), Warehouse.open(folder, create=True))
+        days = {
+            count: add_day(context, count) for count in dict.fromkeys((TINY, few, many // 10, many))
+        }
+        skewed = add_day(context, few, skewed=True)
+        start = cost(lambda _: context.spark.range(1).count(), FIRST_DAY)
+        print(f"Spark's start: {start[0]:.1f} s, on {len(os.sched_getaffinity(0))} cores.")
+        rows = []
+
+        def measure(
+            name: str, job: Callable[[date], None], runs: list[tuple[str, int, date]]
+        ) -> None:
+            job(days[many // 10])  # warms the JVM, and loads the model on every worker
+            fixed = cost(job, days[TINY])
+            for kind, count, day in runs:
+                total = cost(job, day)
+                further = (count - TINY) / (total - fixed)
+                rows.append(
+                    {
+                        "job": f"{name}{kind}",
+                        "flows": count,
+                        "seconds": total[0],
+                        "of which fixed": fixed[0],
+                        "flows/s": round(count / total[0]),
+                        "further flows/s": round(further[0]),
+                        "further flows/CPU-s": round(further[1]),
+                        "driver peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
+                    }
+                )
+
+        weights = serve(context, "ls-lstm")
+        batch = best_batch(weights)
+        measure(
+            f"predict_batch_udf, batch {batch}",
+            partial(baseline, context, weights, batch),
+            [("", few, days[few])],
+        )
+        measure("infer, LS-LSTM", partial(ours, context), [("", many, days[many])])
+        serve(context, Settings().train.network)
+        runs = [
+            ("", many // 10, days[many // 10]),
+            ("", many, days[many]),
+            (", skewed", few, skewed),
+        ]
+        measure("infer, default network", partial(ours, context), runs)
+
+    for row in rows:
+        row["times the baseline"] = row["further flows/s"] / rows[0]["further flows/s"]
+        row["by CPU time"] = row["further flows/CPU-s"] / rows[0]["further flows/CPU-s"]
+    print_table(rows)
+
+
+def best_batch(weights: bytes) -> int:
+    import torch
+
+    torch.set_num_threads(1)
+    network = Model.from_bytes(weights).network.eval()
+    tokens = torch.randint(3000, (8192, network.shape["packets"]))
+
+    @torch.inference_mode()
+    def seconds(batch: int) -> float:
+        before = time.process_time()
+        for part in tokens.split(batch):
+            network(part)
+        return time.process_time() - before
+
+    return min((128, 256, 512, 1024, 2048), key=lambda batch: min(seconds(batch), seconds(batch)))
+
+
+if __name__ == "__main__":
+    main()

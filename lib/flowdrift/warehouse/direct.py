@@ -1,0 +1,110 @@
+"""Spark tasks that read and write a table's Parquet files themselves, with Arrow.
+
+Passing arrays through the JVM's rows costs several times as much. A task only ever creates files
+with new names, and they join the table when the driver commits them. So a task may run twice, and
+VACUUM removes what a failed one leaves.
+"""
+
+import json
+import math
+import time
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import chain
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake.transaction import AddAction
+
+from flowdrift.files.location import Location
+from flowdrift.tables.declaration import Table
+from flowdrift.warehouse.store import Warehouse
+
+_BATCH_ROWS = 65_536
+_FEWEST_TASK_ROWS = 20_000
+_MOST_TASK_ROWS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Every `parts`-th row group of a file, starting with number `part`."""
+
+    file: Location
+    part: int
+    parts: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """One task's rows, all of one day."""
+
+    day: date
+    pieces: list[Piece]
+
+    def batches(self, table: Table, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """In the declared types, whichever writer made the file."""
+        schema = pa.schema(table.arrow_schema.field(name) for name in columns)
+        for piece in self.pieces:
+            filesystem, path = piece.file.arrow
+            with pq.ParquetFile(path, filesystem=filesystem) as file:
+                for group in range(piece.part, file.num_row_groups, piece.parts):
+                    for batch in file.iter_batches(_BATCH_ROWS, [group], columns, False):
+                        yield batch.cast(schema)
+
+
+def share_out(
+    warehouse: Warehouse, table: Table, days: Collection[date], cores: int
+) -> list[Share]:
+    """These days of a table that is partitioned by day, in shares of about one size."""
+    files = pa.table(warehouse.delta(table).get_add_actions(flatten=True))
+    files = files.select(["partition.day", "num_records", "path"]).to_pylist()
+    files = sorted(tuple(file.values()) for file in files if file["partition.day"] in days)
+    total = sum(rows for _, rows, _ in files)
+    size = min(max(total / cores, _FEWEST_TASK_ROWS), _MOST_TASK_ROWS)
+    shares: list[Share] = []
+    filled = 0.0
+    for day, rows, path in files:
+        parts = math.ceil(rows / size)
+        for part in range(parts):
+            if not shares or shares[-1].day != day or filled + rows / parts > size:
+                shares.append(Share(day, []))
+                filled = 0
+            shares[-1].pieces.append(
+                Piece(warehouse.location_of(table) / unquote(path), part, parts)
+            )
+            filled += rows / parts
+    return shares
+
+
+def write_file(
+    folder: Location, table: Table, day: date, batches: Iterable[pa.RecordBatch]
+) -> AddAction | None:
+    """A new file of the day's partition, or None if there are no batches. They lack `day`."""
+    batches = iter(batches)
+    if (first := next(batches, None)) is None:
+        return None
+    schema = table.arrow_schema.remove(table.arrow_schema.get_field_index("day"))
+    name = f"day={day}/part-{uuid.uuid4()}.snappy.parquet"
+    filesystem, path = (folder / name).arrow
+    if folder.is_local:
+        filesystem.create_dir(path.rpartition("/")[0])
+    rows = 0
+    with pq.ParquetWriter(path, schema, filesystem, write_statistics=False) as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch.select(schema.names).cast(schema))
+            rows += batch.num_rows
+    size, written_ms = filesystem.get_file_info(path).size, time.time_ns() // 1_000_000
+    stats = json.dumps({"numRecords": rows, "minValues": {}, "maxValues": {}, "nullCount": {}})
+    return AddAction(name, size, {"day": str(day)}, written_ms, True, stats)
+
+
+def replace_days(
+    warehouse: Warehouse, table: Table, files: Sequence[AddAction], days: Collection[date]
+) -> None:
+    """In one commit, swap all that these days hold for these files."""
+    delta = warehouse.delta(table)
+    partitions = [("day", "in", [str(day) for day in days])]
+    delta.create_write_transaction(list(files), "overwrite", delta.schema(), ["day"], partitions)
