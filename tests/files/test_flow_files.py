@@ -41,6 +41,7 @@ def read_text(tmp_path):
         "2025-03-01 20:00:30",
         "2025/03/01 20:00:30",
         "01.03.2025 20:00:30",
+        "1 Mar 2025 20:00:30",
         "1740830430",
         "1740830430000",
         "1740830430000000",
@@ -67,6 +68,11 @@ def test_times_without_a_zone_are_the_warehouses(read_text, written):
 def test_an_ambiguous_or_wrong_value_is_refused(read_text, row, complaint):
     with pytest.raises(InputError, match=complaint):
         read_text(f"start_time;sizes;gaps_ms;bytes\n{row}\n")
+
+
+def test_a_number_that_pandas_or_r_marks_as_missing_is_null(read_text):
+    (flow,) = read_text("start_time,sizes,bytes,packets,server_port\n2025-03-01,5,NaN,NA,443.0\n")
+    assert (flow["bytes"], flow["packets"], flow["server_port"]) == (None, None, 443)
 
 
 def test_empty_packets_are_dropped_and_their_time_is_kept(tmp_path):

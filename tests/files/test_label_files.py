@@ -67,7 +67,7 @@ def test_an_international_name_is_matched_as_it_is_on_the_wire(saved):
 
 
 def test_labels_take_the_known_spelling_and_unanswered_rows_are_skipped(saved):
-    file = saved("Flow ID;LABEL;from_queue\na;youtube;WAHR\nb;;WAHR\nc;Unknown;\na;YOUTUBE;\n")
+    file = saved("Flow ID;LABEL;from_queue\na;youtube;WAHR\nb;;WAHR\nc;Unknown;\na;YOUTUBE\0;\n")
     assert read_flow_labels(file, Spellings(["YouTube"])).sort_by("flow_id").to_pylist() == [
         {"flow_id": "a", "label": "YouTube", "from_queue": True},
         {"flow_id": "c", "label": "unknown", "from_queue": False},

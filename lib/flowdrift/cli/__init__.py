@@ -1,5 +1,6 @@
 """The command line. A command imports its stage only when it runs, so `--help` is instant."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,8 @@ for module in (analysis, capture, drift, labelling, learning, operations, starti
 
 
 def main(arguments: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a scheduler's locale may be ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(flowdrift.main(arguments, "flowdrift", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -13,13 +13,15 @@ from flowdrift.stages.outcome import Outcome
 @command("setup", example="setup --s3")
 @click.option("--s3", is_flag=True, help="Also fetch Spark's S3 libraries (700 MB).")
 def setup(call: Call, s3: bool) -> Outcome:
-    """Add Delta to the installed Spark, and compile the packet loop. Run it once."""
-    from flowdrift.capture.local import warm_up
+    """Add Delta to the installed Spark, and compile the inner loops. Run it once."""
+    from flowdrift.capture import local
+    from flowdrift.model import kernels
     from flowdrift.warehouse import spark_install
 
     spark_install.install(s3=s3)
-    click.echo("Compiling the packet loop; this takes up to a minute, once.", err=True)
-    warm_up()
+    click.echo("Compiling the inner loops; this takes up to a minute, once.", err=True)
+    local.warm_up()
+    kernels.warm_up()
     return Outcome([f"flowdrift is ready, with Spark at {spark_install.spark_home()}."])
 
 

@@ -20,6 +20,11 @@ _EXPECTED = (
     "start_time and sizes, or the columns of NFStream (run with splt_analysis), "
     "ipfixprobe (with pstats) or DataZoo (with TIME_FIRST)"
 )
+_DAY_FIRST_TIMES = [
+    f"{day} {clock}"
+    for day in ("%d.%m.%Y", "%d %b %Y", "%d-%b-%Y")
+    for clock in ("%H:%M:%S.%f", "%H:%M:%S", "%H:%M")
+]
 _TYPES = {column.name: column.type for column in FLOWS.columns}
 
 _MACROS = rf"""
@@ -30,7 +35,8 @@ CREATE MACRO refuse(name, value, wanted) AS
 CREATE MACRO whole(name, value) AS
     CASE WHEN TRY_CAST(value AS DOUBLE) % 1 = 0 AND NOT regexp_matches(value::VARCHAR, '\.\d{{3}}$')
     THEN value::DOUBLE::BIGINT
-    ELSE refuse(name, value, 'a whole number with no separators') END;
+    WHEN lower(value) NOT IN ('nan', 'na', 'n/a', 'null', 'none')
+    THEN refuse(name, value, 'a whole number with no separators') END;
 -- Since 1973, a count of seconds is under 1e11, and each finer unit a thousand times that.
 CREATE MACRO from_epoch(n) AS make_timestamptz(
     CASE WHEN n < 1e11 THEN n * 1000000 WHEN n < 1e14 THEN n * 1000 WHEN n < 1e17 THEN n
@@ -39,8 +45,7 @@ CREATE MACRO instant(name, value) AS coalesce(
     CASE WHEN TRY_CAST(value AS DOUBLE) BETWEEN 1e8 AND 1e19
         THEN from_epoch(value::DECIMAL(28, 6))
     WHEN regexp_matches(value, '^\d{{4}}[-/]') THEN TRY_CAST(value AS TIMESTAMPTZ)
-    ELSE try_strptime(value, ['%d.%m.%Y %H:%M:%S.%f', '%d.%m.%Y %H:%M:%S', '%d.%m.%Y %H:%M']
-        )::TIMESTAMPTZ END,
+    ELSE try_strptime(value, {_DAY_FIRST_TIMES})::TIMESTAMPTZ END,
     refuse(name, value, 'a time with the year first, such as 2025-03-01 14:05:00'));
 CREATE MACRO items(text) AS regexp_extract_all(text, '[^\[\](){{}},;|\s]+');
 CREATE MACRO numbers(name, text) AS list_transform(items(text), lambda x:

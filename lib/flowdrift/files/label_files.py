@@ -1,6 +1,7 @@
 """The two sheets that people write: server-name rules, and labels for single flows."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from flowdrift.tables.classification import UNKNOWN
 _LABEL_HEADINGS = ("app", "application", "class")
 _NAME_HEADINGS = ("server_name", "pattern", "domain", "host", "hostname", "sni", "rule")
 _HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ufeff]")
 _NO = ("false", "no", "n", "0")
 
 
@@ -27,7 +29,7 @@ class Spellings:
             self.of(label)
 
     def of(self, label: str) -> str:
-        label = " ".join(label.split())
+        label = " ".join(_INVISIBLE.sub(" ", unicodedata.normalize("NFC", label)).split())
         return self._first.setdefault(label.casefold(), label)
 
     def of_all(self, labels: pa.ChunkedArray) -> pa.Array:
