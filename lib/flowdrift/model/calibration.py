@@ -16,15 +16,24 @@ _TEMPERATURES = [2 ** (step / 16) for step in range(-16, 33)]
 _FEWEST_ERRORS = 10
 
 
-def calibrated(model: Model, held_out: pa.Table, *, temper: bool, false_rejects: float) -> Model:
-    """With too few labelled flows of its classes, the model is left raw and rejects nothing."""
+def calibrated(
+    model: Model,
+    held_out: pa.Table,
+    *,
+    temper: bool,
+    false_rejects: float,
+    silver: pa.Table | None = None,
+) -> Model:
+    """With too few labelled flows of its classes, the model is left raw and rejects nothing.
+
+    `silver` flows count as known too: the labels may all predate the update that they repaired.
+    """
     classes = pa.array(model.classes)
     known = held_out.filter(pc.is_in(held_out["label"], classes))
     if known.num_rows < FEWEST_HELD_OUT:
         return replace(model, calibration=Calibration())
     truth = torch.tensor(pc.index_in(known["label"], classes).to_numpy(), dtype=torch.int64)
-    with torch.no_grad():
-        logits = model.network.head(Scorer(model).features(known))
+    logits = _logits(model, known)
 
     temperature = 1.0
     # With next to no errors the best temperature is zero, which would hide all later doubt.
@@ -34,7 +43,17 @@ def calibrated(model: Model, held_out: pa.Table, *, temper: bool, false_rejects:
         )
     reject_below = None
     if false_rejects:
+        groups = (
+            [logits] if silver is None or not silver.num_rows else [logits, _logits(model, silver)]
+        )
+        lowest = min(
+            np.quantile(each.logsumexp(1).numpy(), false_rejects, method="lower") for each in groups
+        )
         # Flows often repeat exactly, so stay clear of a tie that rounding would decide.
-        energy = logits.logsumexp(1).numpy()
-        reject_below = float(np.quantile(energy, false_rejects, method="lower")) - 1e-3
+        reject_below = float(lowest) - 1e-3
     return replace(model, calibration=Calibration(temperature, reject_below))
+
+
+@torch.no_grad()
+def _logits(model: Model, flows: pa.Table) -> torch.Tensor:
+    return model.network.head(Scorer(model).features(flows))

@@ -113,3 +113,13 @@ def lstm_cell(
         if tokens[flow, step] != padding:
             for unit in range(width):
                 summed[unit] += output[unit]
+
+
+def warm_up() -> None:
+    """Compile every kernel into Numba's cache, so that the first real call is quick."""
+    table, tokens = np.zeros((1, 3, 4), np.float32), np.zeros((1, 3), np.int32)
+    best, where = np.zeros((1, 4), np.float32), np.zeros((1, 4), np.int32)
+    trigram_max(table, tokens, 0, best)
+    trigram_argmax(table, tokens, 0, best, where)
+    trigram_gradient(best, tokens, where, table)
+    lstm_cell(0, 0, 0, best, best, tokens, best, best, best)

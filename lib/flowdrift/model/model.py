@@ -22,7 +22,7 @@ class Calibration:
     temperature: float = 1.0
     """Logits are divided by this before the softmax."""
     reject_below: float | None = None
-    """A flow whose energy (the log-sum-exp of its logits) is lower is `unknown`. None rejects nothing."""
+    """A flow whose energy (log-sum-exp of the logits) is lower is `unknown`. None rejects none."""
 
 
 @dataclass(frozen=True)

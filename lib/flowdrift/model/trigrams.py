@@ -12,7 +12,7 @@ from torch.nn import functional
 
 
 def pooled_trigrams(table: Tensor, tokens: Tensor, padding: int) -> Tensor:
-    """table[token, offset, channel] and tokens[flow, place] to the strongest response, at least 0."""
+    """table[token, offset, channel] and tokens[flow, place] to each channel's peak, at least 0."""
     if table.is_cuda:
         return plain_pooled_trigrams(table, tokens, padding)
     if table.requires_grad and torch.is_grad_enabled():

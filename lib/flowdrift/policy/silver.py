@@ -48,8 +48,8 @@ def evidence_samples(
 ) -> Silver:
     """Weigh each unlabelled flow by its client's other flows and by its server.
 
-    `strangers` marks flows that may be of no known class. One is kept only if `scores` and its
-    surroundings agree on a class.
+    `strangers` marks flows that may be of no known class. One is kept only if `scores` are fairly
+    sure of a class, and its surroundings speak for the same.
     """
     if not recent.num_rows:
         return Silver(SAMPLE_SCHEMA.empty_table())
@@ -74,13 +74,13 @@ def evidence_samples(
     own, at = lift.own, (served, by_server[served])
     own[at] = evidence.SERVER_WEIGHT * (own[at] + lift.base[served]) - lift.base[served]
 
-    rows = np.arange(len(best))
-    is_recognised = (
-        (confidence > _RECOGNISED) & ~is_unknown(scores) & (own[rows, best] + lift.base > 1)
-    )
+    ranked, chances = _ranking(scores, names)
+    weights = np.take_along_axis(own, ranked, 1) + lift.base[:, None]
+    is_recognised = (confidence > _RECOGNISED) & (weights[:, 0] > 1)
     chosen = ~is_labelled & own.any(1) & (~strangers | is_recognised) & _is_used(recent, settings)
 
-    likeliest = _likeliest(scores, names, own, lift.base)[chosen]
+    rows = np.arange(len(best))
+    likeliest = ranked[rows, (chances * weights).argmax(1)][chosen]
     own, base = own[chosen], lift.base[chosen]
     flows, weighted = own.nonzero()
     offsets = np.searchsorted(flows, np.arange(len(own) + 1)).astype(np.int32)
@@ -94,17 +94,14 @@ def evidence_samples(
     return Silver(_samples(recent.filter(chosen), choice), lift.strength)
 
 
-def _likeliest(
-    scores: pa.RecordBatch, names: pa.Array, own: np.ndarray, base: np.ndarray
-) -> np.ndarray:
-    """The ranked class with the highest probability times weight."""
-    count = scores.num_rows
-    others = _numbers(scores["next_labels"].flatten(), names).reshape(count, -1)
-    ranked = np.column_stack([_numbers(scores["best_label"], names), others])
-    chances = scores["next_probabilities"].flatten().to_numpy().reshape(count, -1)
-    chances = np.column_stack([scores["confidence"].to_numpy(), chances])
-    weights = np.take_along_axis(own, ranked, 1) + base[:, None]
-    return ranked[np.arange(count), (chances * weights).argmax(1)]
+def _ranking(scores: pa.RecordBatch, names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each flow's likeliest classes, and their probabilities."""
+    others = _numbers(scores["next_labels"].flatten(), names).reshape(scores.num_rows, -1)
+    chances = scores["next_probabilities"].flatten().to_numpy().reshape(others.shape)
+    return (
+        np.column_stack([_numbers(scores["best_label"], names), others]),
+        np.column_stack([scores["confidence"].to_numpy(), chances]),
+    )
 
 
 def _certain(flows: pa.Table, reasons: pa.Array, labels: pa.Array) -> pa.Table:

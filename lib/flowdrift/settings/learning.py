@@ -53,7 +53,7 @@ class TrainSettings(Schedule):
 
 
 class EvolveSettings(Schedule):
-    epochs: int = Field(default=6, ge=1)
+    epochs: int = Field(default=8, ge=1)
     """Passes over the samples in each round."""
     learning_rate: float = Field(default=0.008, gt=0)
     """AdamW's highest rate."""

@@ -92,7 +92,7 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
             f"{chosen.samples.num_rows:,}",
             f"{labelled.num_rows:,}",
         )
-        model = _calibrated(fit(start, samples), material, settings)
+        model = _calibrated(fit(start, samples), material, settings, chosen.samples)
         result = model, samples, chosen.strength
         if number == recipe.rounds or not chosen.samples.num_rows:
             break
@@ -116,10 +116,16 @@ def _labelled(material: Material, model: Model) -> pa.Table:
     return silver.labelled_samples(material.labelled.filter(is_known))
 
 
-def _calibrated(model: Model, material: Material, settings: Settings) -> Model:
+def _calibrated(
+    model: Model, material: Material, settings: Settings, silver: pa.Table | None = None
+) -> Model:
     train = settings.train
     return calibrated(
-        model, material.held_out, temper=train.calibrate, false_rejects=train.false_rejects
+        model,
+        material.held_out,
+        temper=train.calibrate,
+        false_rejects=train.false_rejects,
+        silver=silver,
     )
 
 

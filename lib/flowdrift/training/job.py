@@ -54,13 +54,17 @@ class Job(BaseModel):
     def result(self) -> Location:
         return Location.parse(self.folder) / "result.safetensors"
 
+    @property
+    def log(self) -> Location:
+        return Location.parse(self.folder) / "workers.log"
+
     def run(self, ranks: Ranks) -> None:
         start = Model.from_bytes((Location.parse(self.folder) / "start.safetensors").read_bytes())
-        model = fit(start, self._own_rows(ranks), self.plan, self.settings, ranks, self.checkpoint)
+        model = fit(start, self.own_rows(ranks), self.plan, self.settings, ranks, self.checkpoint)
         if ranks.rank == 0:
             self.result.write_bytes(model.to_bytes())
 
-    def _own_rows(self, ranks: Ranks) -> pa.Table:
+    def own_rows(self, ranks: Ranks) -> pa.Table:
         schema = pa.schema(SILVER_SAMPLES.arrow_schema.field(name) for name in SHARD_COLUMNS)
         parts = [schema.empty_table()]
         for shard, url in self.files:

@@ -9,7 +9,6 @@ import tempfile
 from typing import TYPE_CHECKING
 
 from flowdrift.errors import SettingsError, SetupError, TrainingError
-from flowdrift.files.location import Location
 from flowdrift.model.model import Model
 from flowdrift.settings.learning import TrainSettings
 from flowdrift.training.fitting import device_of
@@ -80,13 +79,10 @@ def _run_processes(job: Job) -> None:
         environment["GLOO_SOCKET_IFNAME"] = str(interface)
     else:
         hosts = ",".join(settings.hosts) or f"localhost:{settings.workers}"
-        launcher = ["horovod.runner.launch", "--gloo", "--disable-cache", "--start-timeout", "300"]
-        launcher += ["-np", str(settings.workers), "-H", hosts]
+        launcher = ["flowdrift.training.horovodrun", "--gloo", "--disable-cache"]
+        launcher += ["--start-timeout", "300", "-np", str(settings.workers), "-H", hosts]
         launcher += ["--network-interface", interface] if interface else []
         launcher += [sys.executable]
-        if settings.hosts:
-            # horovodrun puts the whole environment on ssh's command line, for `ps` to show.
-            environment = {name: value for name, value in environment.items() if _may_travel(name)}
     # Ranks that outlived a killed driver would write beside those of the next run.
     dies_with_us = ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []
     worker = ["-m", "flowdrift.training.worker", settings.launcher, str(job.description)]
@@ -99,14 +95,9 @@ def _run_processes(job: Job) -> None:
             stderr=output,
         )
         output.seek(0)
-        if status or not job.result.exists():
-            raise _failure(job, output.read())
-
-
-def _may_travel(name: str) -> bool:
-    plain = ("PATH", "HOME", "USER", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "SSH_AUTH_SOCK")
-    of_s3 = ("AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
-    return name in plain + of_s3 or name.startswith(("HOROVOD_", "NCCL_", "OMP_", "NUMBA_"))
+        job.log.write_bytes(output.read().encode())
+    if status or not job.result.exists():
+        raise _failure(job)
 
 
 def _loopback() -> str:
@@ -139,7 +130,8 @@ def _run_in_executors(job: Job, spark: "SparkContext") -> None:
             )
         except Exception as error:  # Horovod raises the base class
             output.seek(0)
-            raise _failure(job, f"{output.read()}\n{error}") from error
+            job.log.write_bytes(f"{output.read()}\n{error}".encode())
+            raise _failure(job) from error
 
 
 def _run_in_task(job_file: str) -> None:
@@ -149,10 +141,8 @@ def _run_in_task(job_file: str) -> None:
     run_rank("horovod", job_file, card=int(cards[0]) if cards else None)
 
 
-def _failure(job: Job, output: str) -> TrainingError:
-    log = Location.parse(job.folder) / "workers.log"
-    log.write_bytes(output.encode())
+def _failure(job: Job) -> TrainingError:
     return TrainingError(
-        f"A training worker failed; {log} has its output. Mend the cause and run the command "
+        f"A training worker failed; {job.log} has its output. Mend the cause and run the command "
         "again: training resumes from its last epoch."
     )

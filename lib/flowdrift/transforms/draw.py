@@ -59,7 +59,7 @@ def up_to_steps(
 
 
 def doubtful_flows(predictions: DataFrame, labels: DataFrame, count: int) -> DataFrame:
-    """The unlabelled flows with the smallest top-two margin. No training could use held-out ones."""
+    """The unlabelled flows with the smallest top-two margin, of clients that training may use."""
     margin = F.col("confidence") - F.coalesce(F.get("next_probabilities", 0), F.lit(0))
     unlabelled = predictions.where(~held_out()).join(labels, ["flow_id", "day"], "left_anti")
     return unlabelled.withColumn("margin", margin).orderBy("margin", "flow_id").limit(count)

@@ -1,0 +1,123 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowdrift.policy.evidence import NO_CLASS, neighbour_votes, server_classes
+from flowdrift.policy.queue import pick_questions
+from flowdrift.policy.silver import confident_samples, evidence_samples
+from flowdrift.settings.learning import PAPER_RECIPE, EvolveSettings
+from tests.training.made_up_flows import APPS, DAYS, day_of_flows, with_column
+
+FLOWS = day_of_flows(DAYS[0])
+TRUTH = FLOWS["truth"].to_numpy()
+RECENT = FLOWS.append_column("label", pa.nulls(FLOWS.num_rows, pa.string()))
+NOBODY = np.zeros(FLOWS.num_rows, bool)
+IS_FIRST = np.arange(FLOWS.num_rows) % 8 == 0
+
+
+def scores(best=TRUTH, confidence=0.95, unknown=NOBODY):
+    confidence = np.broadcast_to(confidence, len(best))
+    return pa.record_batch(
+        {
+            "label": np.where(unknown, "unknown", best),
+            "best_label": best,
+            "confidence": confidence,
+            "next_labels": [[app for app in APPS if app != name] for name in best],
+            "next_probabilities": [[(1 - top) / 3] * 3 for top in confidence],
+        }
+    )
+
+
+def choose(recent=RECENT, scored=None, strangers=NOBODY):
+    return evidence_samples(recent, scored or scores(), APPS, EvolveSettings(), strangers)
+
+
+@given(st.lists(st.tuples(st.integers(-1, 2), st.integers(0, 30), st.integers(-1, 2)), min_size=1))
+def test_votes_are_those_of_the_clients_other_flows_nearby_in_time(flows):
+    expected = np.zeros((len(flows), 3), int)
+    for this, (client, second, _) in enumerate(flows):
+        for other, (whose, when, vote) in enumerate(flows):
+            if this != other and client == whose >= 0 and abs(second - when) <= 10 and vote >= 0:
+                expected[this, vote] += 1
+
+    assert neighbour_votes(*np.array(flows).T, classes=3, within=10).tolist() == expected.tolist()
+
+
+def test_neighbours_overrule_a_confident_error():
+    mistaken = IS_FIRST & (TRUTH == "chat")
+
+    silver = choose(scored=scores(np.where(mistaken, "shop", TRUTH)))
+
+    assert silver.samples["label"].to_pylist() == TRUTH.tolist()
+    first = silver.samples.slice(0, 1).to_pylist()[0]
+    assert first["classes"] == ["chat"]
+    assert first["weights"][0] > 3 > 0.1 > first["other_weight"] > 0
+
+
+@pytest.mark.parametrize("clients", ["absent", "shuffled", "all at one address"])
+def test_clients_that_say_nothing_give_no_silver(clients):
+    if clients == "shuffled":
+        order = np.random.default_rng(0).permutation(FLOWS.num_rows)
+        silver = choose(scored=scores(TRUTH[order]))
+    else:
+        recent = with_column(
+            RECENT, "client", [None if clients == "absent" else "nat"] * len(TRUTH)
+        )
+        silver = choose(with_column(recent, "start_time", [0] * len(TRUTH)))
+
+    assert (silver.samples.num_rows, silver.strength) == (0, 0)
+
+
+def test_a_stranger_turns_silver_only_once_the_model_and_its_neighbours_agree_on_it():
+    def strangers_kept(scored):
+        kept = choose(scored=scored, strangers=IS_FIRST).samples["flow_id"].to_pylist()
+        return sum(name.endswith("/0") for name in kept)
+
+    assert strangers_kept(scores(confidence=np.where(IS_FIRST, 0.4, 0.95))) == 0
+    assert strangers_kept(scores(np.where(IS_FIRST, np.roll(TRUTH, 8), TRUTH))) == 0
+    assert strangers_kept(scores()) == IS_FIRST.sum()
+
+
+def test_labelled_flows_vote_and_mark_their_server_but_are_not_silver():
+    recent = with_column(RECENT, "label", np.where(IS_FIRST, TRUTH, None))
+    recent = with_column(
+        with_column(recent, "server_ip", TRUTH), "client", map(str, range(len(TRUTH)))
+    )
+
+    silver = choose(recent, scores(np.roll(TRUTH, 8), confidence=0.5)).samples
+
+    assert set(silver["reason"].to_pylist()) == {"server"}
+    assert silver["label"].to_pylist() == TRUTH[~IS_FIRST].tolist()
+
+
+def test_a_server_is_pure_only_with_many_like_labels_from_several_clients():
+    def class_of_server(labels, clients=range(20), others=0):
+        labels = np.array([*labels, *[NO_CLASS] * (20 - len(labels))])
+        is_other = np.arange(20) >= 20 - others
+        return server_classes(np.zeros(20, int), np.array(clients), labels, is_other)[-1]
+
+    assert class_of_server([2] * 12) == 2
+    assert class_of_server([2] * 5) == NO_CLASS
+    assert class_of_server([2] * 12 + [1] * 2) == NO_CLASS
+    assert class_of_server([2] * 12, clients=[7] * 20) == NO_CLASS
+    assert class_of_server([2] * 12, others=4) == NO_CLASS
+
+
+def test_the_papers_rule_takes_four_fifths_of_the_answers_above_its_threshold():
+    scored = scores(confidence=np.where(TRUTH == "chat", 0.997, 0.9971))
+
+    silver = confident_samples(RECENT, scored, PAPER_RECIPE).samples
+
+    assert set(silver["label"].to_pylist()) == set(APPS) - {"chat"}
+    assert silver.num_rows == pytest.approx(0.8 * 600, abs=30)
+    assert set(silver["other_weight"].to_pylist()) == {0}
+
+
+def test_the_queue_asks_about_each_kind_of_flow_and_never_twice_about_one():
+    kinds = np.repeat([0, 1, 2], [12, 10, 8])
+    features = np.eye(3, dtype=np.float32)[kinds]
+
+    assert kinds[pick_questions(features, 3)].tolist() == [0, 1, 2]
+    assert len(set(pick_questions(features, 10))) == 10
