@@ -1,6 +1,7 @@
 """Runs one task: pieces of files in, parcels of flow parts and a report for each piece out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -21,9 +22,16 @@ def meter_task(
     task: Task, rules: Rules, on_packets: Callable[[int], None] = lambda _: None
 ) -> Iterator[Parcel | Report]:
     """`on_packets` hears how many packets were read, for a display of progress."""
-    meter, reader = _Meter(task[0].file.sensor, rules), PieceReader()
+    reader = PieceReader()
+    for sensor, pieces in groupby(task, lambda piece: piece.file.sensor):
+        yield from _meter_pieces(pieces, _Meter(sensor, rules), reader, on_packets)
+
+
+def _meter_pieces(
+    pieces: Iterable[Piece], meter: "_Meter", reader: PieceReader, on_packets: Callable[[int], None]
+) -> Iterator[Parcel | Report]:
     waiting: tuple[Piece, Report] | None = None  # the piece before, whose parts may yet be sent
-    for piece in task:
+    for piece in pieces:
         report, outcomes = Report(piece.number), np.zeros(len(_OUTCOMES), np.int64)
         for data, records in reader.batches(piece, report):
             if waiting and len(records):

@@ -134,9 +134,7 @@ def bundle(pieces: Iterable[Piece], task_bytes: int) -> Iterator[Task]:
     task: Task = []
     cost = 0
     for piece in pieces:
-        if task and (
-            cost + piece.cost // 2 > task_bytes or piece.file.sensor != task[0].file.sensor
-        ):
+        if task and cost + piece.cost // 2 > task_bytes:
             yield task
             task, cost = [], 0
         task.append(piece)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from flowdrift.capture.accounts import DAMAGED, REFUSED, Capture
+from flowdrift.capture.pieces import Rules
 from flowdrift.errors import ExitStatus
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.traffic import SKIP_REASONS
 
 _PROBLEMS_SHOWN = 20
+_FLOOD_PACKETS_A_FLOW = 4
 
 
 def describe_captures(captures: Sequence[Capture], old_problems: Sequence[Capture] = ()) -> Outcome:
@@ -19,9 +21,11 @@ def describe_captures(captures: Sequence[Capture], old_problems: Sequence[Captur
     if skipped:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
         outcome.lines.append(f"Packets in no flow: {reasons}.")
-    if overflows := sum(capture["table_overflows"] for capture in captures):
+    overflows = sum(capture["table_overflows"] for capture in captures)
+    if overflows * Rules.table_flows * _FLOOD_PACKETS_A_FLOW > packets:
         outcome.lines.append(
-            f"The flow table filled {counted(overflows, 'time')}, which cost time but no packets."
+            f"A flood of flows filled the flow table {counted(overflows, 'time')}, "
+            "which cost time but no packets."
         )
 
     by_id = {capture["capture_id"]: capture for capture in (*old_problems, *captures)}

@@ -102,7 +102,7 @@ CAPTURES = Table(
         Column(
             "table_overflows",
             "bigint",
-            "Times that the meter's flow table filled, as in a flood. It costs time, not packets.",
+            "Times that the meter's flow table filled; many in a flood. It costs no packets.",
         ),
         Column(
             "head_digests", "array<bigint>", "Digests of ever longer beginnings of the content."
