@@ -59,6 +59,7 @@ def windows_without_drift(day: pd.DataFrame, seed: int) -> Iterator[tuple[str, p
     tenth = random.permutation(day.client.nunique())[pd.factorize(day.client)[0]] % 10
     yield from (("a tenth of the clients", day[tenth == part]) for part in range(10))
     yield "a tenth of the flows", day.sample(frac=0.1, random_state=seed)
+    yield "ten times the flows", pd.concat([day] * 10)
     yield "ten copies of each client", pd.concat(copies(day, 10))
     for app in random.choice(day.truth.unique(), 4, replace=False):
         yield "one app five times", pd.concat([day, *copies(day[day.truth == app], 4)])

@@ -1,11 +1,12 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from flowdrift.backtest.detectors_counts import confidence_counts, evidence_counts
 from flowdrift.policy.witnesses import Witness
 from flowdrift.settings.drift import DriftSettings, InferSettings
-from tests.policy.drift_worlds import APPS, answers, day
+from tests.policy.drift_worlds import APPS, answers, day, with_column
 
 
 def evidence(flows, **infer):
@@ -37,6 +38,16 @@ def test_the_order_of_flows_changes_no_count():
     by_key = [("witness", "ascending"), ("label", "ascending")]
 
     assert evidence(flows).rows.sort_by(by_key) == evidence(shuffled).rows.sort_by(by_key)
+
+
+def test_copies_of_a_client_do_not_vouch_for_each_other():
+    flows = answers(day(1), 60, flows=80)
+    names = [pc.binary_join_element_wise(flows["client"], str(n), "/") for n in range(10)]
+    copies = pa.concat_tables(with_column(flows, "client", name) for name in names)
+
+    once, tenfold = (evidence(table).tally(Witness.NEIGHBOURS, APPS) for table in (flows, copies))
+
+    np.testing.assert_allclose(tenfold.rate, once.rate, atol=0.005)
 
 
 def test_neighbours_are_compared_in_a_bounded_sample_of_whole_bursts():

@@ -25,6 +25,7 @@ _LEAST_TRUST = 0.25
 _MAX_APPS_IN_BURST = 6
 _MAX_FLOWS_IN_BURST = 1000
 _MIN_LIFT = 1.5
+_KINDS_OF_A_TWIN = 5
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def assign_by_neighbours(answers: Answers) -> Blame | None:
     # A burst is judged by the rates of the other bursts, or a rare class would explain anything.
     burst = answers.burst[rows][row]
     sure_here = anchors[burst, label]
-    sure_in_all = anchors[np.flatnonzero(usable)].sum(axis=0)
+    votes = usable / _twins(answers)
+    vote, sure_in_all = votes[burst], votes @ anchors
     sure_elsewhere = sure_in_all[label] - sure_here + _PRIOR_FLOWS
     kind = given[row].astype(np.int64) * 2 + sure[row]
     kind_and_label, burst_and_label = (
@@ -89,13 +91,13 @@ def assign_by_neighbours(answers: Answers) -> Blame | None:
 
     parts = divided(np.where(stray, _FIRST_RATE / classes, _FIRST_RATE))
     for _ in range(_ROUNDS):
-        strays = parts * stray
+        strays = parts * stray * vote
         usual_rate = (strays.sum() + 1) / (sure_in_all.sum() + 1)
-        strays_elsewhere = _total(strays, label) - _total(strays, burst_and_label)
+        strays_elsewhere = _total(strays, label) - _total(parts * stray, burst_and_label)
         class_rate = (strays_elsewhere + _PRIOR_FLOWS * usual_rate) / sure_elsewhere
         of_this_kind = (_total(strays, kind) + 0.1) / (strays.sum() + 1)
         prior = np.where(stray, class_rate * of_this_kind, _FIRST_RATE)
-        seen_elsewhere = _total(parts, kind_and_label) - parts
+        seen_elsewhere = _total(parts * vote, kind_and_label) - parts
         parts = divided((seen_elsewhere + _PRIOR_FLOWS * prior) / sure_elsewhere)
     return Blame(rows[row], label, parts)
 
@@ -103,6 +105,21 @@ def assign_by_neighbours(answers: Answers) -> Blame | None:
 def _total(values: Numbers, key: NDArray[np.int64]) -> Numbers:
     """For each value, the sum of all that have its key."""
     return np.bincount(key, values)[key]
+
+
+def _twins(answers: Answers) -> NDArray[np.int64]:
+    """For each burst, how many are its exact copies, itself included.
+
+    Devices that run one script, or a client that is seen twice, are a single piece of evidence.
+    Bursts with few kinds of answer are alike by chance, so they have no twins.
+    """
+    cell = (answers.label.astype(np.int64) * 2 + answers.sure) * _MAX_FLOWS_IN_BURST + answers.flows
+    kinds, cell = np.unique(cell, return_inverse=True)
+    digests = np.random.default_rng(0).integers(2**40, size=len(kinds))
+    _, which, copies = np.unique(
+        np.bincount(answers.burst, digests[cell]), return_inverse=True, return_counts=True
+    )
+    return np.where(np.bincount(answers.burst) >= _KINDS_OF_A_TWIN, copies[which], 1)
 
 
 def _usable_bursts(answers: Answers, anchors: sparse.csr_array) -> NDArray[np.bool_]:
