@@ -60,7 +60,7 @@ def crowded(replay: Replay, frozen: Model, random: np.random.Generator) -> list[
 
 
 def shuffled(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
-    """Each flow takes the client and the time of another, so it has neighbours that mean nothing."""
+    """Each flow takes the client and the time of another, so its neighbours mean nothing."""
 
     def change(flows: pd.DataFrame) -> pd.DataFrame:
         return flows.groupby("day").sample(frac=1, random_state=random)

@@ -29,8 +29,7 @@ _CLASSES_SHOWN = 8
 
 def fit_from_table(context: Context, start: Model, samples: SampleSet) -> Model:
     """Store the samples, and have the workers train on the stored files."""
-    if samples.name not in _stored_sets(context):
-        context.warehouse.append(SILVER_SAMPLES, samples.rows)
+    context.warehouse.replace(SILVER_SAMPLES, samples.rows, f"sample_set = '{samples.name}'")
     table = context.warehouse.location_of(SILVER_SAMPLES)
     files = sorted(
         (int(file["partition.shard"]), str(table / unquote(file["path"])))

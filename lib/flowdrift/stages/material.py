@@ -49,7 +49,8 @@ def draw_labels(
         counts = _flows_by_step(ranked, "pool")
         steps: dict[str, int] = {}
         for pool in {row[0] for row in counts}:
-            limit = MAX_HELD_OUT if pool.startswith("true") else cap
+            # Never very few, or `divide` would take a low cap for a lack of labels.
+            limit = MAX_HELD_OUT if pool.startswith("true") else max(cap, MAX_HELD_OUT)
             steps |= last_steps((row for row in counts if row[0] == pool), limit)
         flows = _with_flows(context, up_to_steps(ranked, "pool", steps), days)
         drawn = flows.select(*LABELLED_SCHEMA.names, "held_out").toArrow()

@@ -1,0 +1,156 @@
+"""Scoring and training on the CPU, with no Spark: python -m benchmarks.models [--size small|large]
+
+The flows are synthetic. Scoring and fine-tuning are timed in CPU seconds of one thread, and ranks
+by the clock, with their start-up taken off.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from rich.console import Console
+from rich.table import Table
+
+from flowdrift.backtest.flows import Calendar
+from flowdrift.backtest.replay import Replay
+from flowdrift.model.model import Model
+from flowdrift.model.scorer import Scorer
+from flowdrift.model.sequences import Sequences
+from flowdrift.policy.silver import labelled_samples
+from flowdrift.settings import Settings
+from flowdrift.settings.learning import PAPER_RECIPE, TrainSettings
+from flowdrift.training.fitting import fit
+from flowdrift.training.launch import launch
+from flowdrift.training.samples import SampleSet
+from tests.training.jobs import make_job
+from tests.training.made_up_flows import DAYS, day_of_flows, labelled
+
+SIZES = {"small": 8_000, "large": 32_000}  # flows a day
+APPS = tuple(f"app{number}" for number in range(36))
+SPARK_BATCH = 10_000
+PAPERS_SILVER_SHARE = 0.42  # the least in its Table III, and so its fastest case
+PAPERS_EPOCHS_TIMED = 5
+
+Line = tuple[str, str, float, float]
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def best_of_three(work: Callable[[], object]) -> float:
+    return min(cpu_seconds(work) for _ in range(3))
+
+
+def a_day(day, flows: int, **options) -> pa.Table:
+    return day_of_flows(day, apps=APPS, clients=flows // 16, per_client=16, packets=17, **options)
+
+
+def scoring(flows: pa.Table) -> list[Line]:
+    flows = flows.slice(0, SPARK_BATCH)
+    lstm, default = (Model.untrained(name, APPS) for name in ("ls-lstm", "burstnet"))
+    sequences = Sequences.from_arrow(flows)
+    tokens = lstm.network.tokens(sequences.sizes, sequences.gaps_ms)
+
+    @torch.inference_mode()
+    def eager(batch: int) -> None:
+        for part in tokens.split(batch):
+            lstm.network(part).softmax(1).max(1)
+
+    baseline = min(best_of_three(partial(eager, batch)) for batch in (64, 128, 512))
+    distinct = flows.num_rows * 3 // 4
+    repeating = flows.take(np.arange(flows.num_rows) % distinct)
+    cases = [
+        ("Score, LS-LSTM", Scorer(lstm, skip_repeats=False), flows),
+        ("Score, LS-LSTM, a quarter repeats", Scorer(lstm), repeating),
+        ("Score, default network", Scorer(default), flows),
+    ]
+    count = flows.num_rows
+    return [
+        (
+            name,
+            "eager LS-LSTM, best batch",
+            count / baseline,
+            count / best_of_three(partial(scorer.score, rows)),
+        )
+        for name, scorer, rows in cases
+    ]
+
+
+def fine_tuning(count: int) -> list[Line]:
+    """The default's whole evolution, with as many labels to replay as there are new flows."""
+    updated = a_day(DAYS[1], count, updated=APPS[:12])
+    flows = pa.concat_tables([a_day(DAYS[0], count), updated, a_day(DAYS[2], 64)])
+    replay = Replay(
+        flows, Calendar.of(flows, test_from=DAYS[2]), Settings(train=TrainSettings(epochs=4))
+    )
+    frozen, rows = replay.first_model(), []
+    ours = cpu_seconds(lambda: rows.extend(replay.run("default", frozen)))
+    assert rows[0]["silver_share"] > 0.8
+
+    kept = int(count * PAPERS_SILVER_SHARE * (1 - PAPER_RECIPE.unused_share))
+    samples = SampleSet.of(labelled_samples(labelled(updated.slice(0, kept))), PAPER_RECIPE, 0)
+    plan = replace(samples.plan, epochs=PAPERS_EPOCHS_TIMED)
+    some = cpu_seconds(
+        lambda: fit(Model.untrained("ls-lstm", APPS), samples.rows, plan, TrainSettings())
+    )
+    papers = some * PAPER_RECIPE.epochs / PAPERS_EPOCHS_TIMED
+    return [
+        (
+            "One night's fine-tuning",
+            "the paper's recipe, from 5 of its 50 epochs",
+            count / papers,
+            count / ours,
+        )
+    ]
+
+
+def ranks(count: int, folder: Path) -> list[Line]:
+    def rate(network: str, epochs: int, workers: int) -> float:
+        seconds = []
+        for run in (1, 1 + epochs):
+            where = folder / f"{network}-{workers}-{run}"
+            job = make_job(
+                where, flows=count, epochs=run, batch=512, network=network, workers=workers
+            )
+            start = time.perf_counter()
+            launch(job)
+            seconds.append(time.perf_counter() - start)
+        return count * epochs / (seconds[1] - seconds[0])
+
+    return [
+        (
+            f"Train {network}, 2 Horovod ranks",
+            "1 rank",
+            rate(network, epochs, 1),
+            rate(network, epochs, 2),
+        )
+        for network, epochs in (("ls-lstm", 3), ("burstnet", 16))
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, default="small")
+    count = SIZES[parser.parse_args().size]
+    torch.set_num_threads(1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        lines = scoring(a_day(DAYS[0], count)) + fine_tuning(count) + ranks(count, Path(folder))
+    table = Table("Work", "Baseline", "Baseline flows/s", "flowdrift flows/s", "Ratio")
+    for work, baseline, theirs, ours in lines:
+        table.add_row(work, baseline, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}x")
+    Console(width=140).print(table)
+
+
+if __name__ == "__main__":
+    main()
