@@ -149,7 +149,8 @@ def _alarms(verdicts: list[Row], states: Collection[State]) -> set[ClassDay]:
 
 def _truth(baseline: pa.Table, later: pa.Table) -> Truth:
     before = {row["truth"]: row["right_mean"] for row in _recalls(baseline, ["truth"])}
-    healthy, onsets = [], {}
+    healthy: list[ClassDay] = []
+    onsets: dict[str, date] = {}
     for row in sorted(_recalls(later, ["truth", "day"]), key=lambda row: row["day"]):
         if row["truth"] in before:
             fall = before[row["truth"]] - row["right_mean"]

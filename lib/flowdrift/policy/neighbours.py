@@ -104,7 +104,7 @@ def assign_by_neighbours(answers: Answers) -> Blame | None:
 
 def _total(values: Numbers, key: NDArray[np.int64]) -> Numbers:
     """For each value, the sum of all that have its key."""
-    return np.bincount(key, values)[key]
+    return np.bincount(key, values).astype(np.float64, copy=False)[key]
 
 
 def _twins(answers: Answers) -> NDArray[np.int64]:

@@ -47,7 +47,7 @@ def needs_attention(
         notices.append(
             Notice(
                 "mild",
-                f"Recent gaps in the captures: {len(data.gaps)}. The longest is {gap['minutes']:,} "
+                f"Recent gaps of an hour or more: {len(data.gaps)}. The longest is {gap['minutes']:,} "
                 f"minutes at sensor {gap['sensor']}, from {gap['gap_start']:%Y-%m-%d %H:%M} UTC.",
             )
         )

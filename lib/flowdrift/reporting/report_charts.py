@@ -4,11 +4,12 @@ import base64
 import io
 from collections.abc import Sequence
 from datetime import date, timedelta
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DayLocator
+from matplotlib.dates import AutoDateLocator, DateFormatter, DayLocator, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
@@ -26,7 +27,7 @@ APP_COLOURS = (
     "#8c8c2e",
 )
 
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "flowdrift", "font.size": 9}
+_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "flowdrift", "font.size": 9}
 
 
 def confidence_chart(days: list[date], health: list[Row], promotions: Sequence[date]) -> str:
@@ -36,7 +37,11 @@ def confidence_chart(days: list[date], health: list[Row], promotions: Sequence[d
         return np.array([by_day.get(day, {}).get(column) for day in days], float)
 
     axes, x = _axes(days), np.array(days, "datetime64[D]")
-    dots = {"marker": "o", "markersize": 4 if len(days) <= 60 else 1.2, "linewidth": 1.3}
+    dots: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 4 if len(days) <= 60 else 1.2,
+        "linewidth": 1.3,
+    }
     axes.plot(x, series("mean_confidence"), color=CONFIDENCE, **dots)
     axes.plot(x, series("accuracy"), color=ACCURACY, **dots)
     width = min(10, 700 / len(days))
@@ -44,7 +49,7 @@ def confidence_chart(days: list[date], health: list[Row], promotions: Sequence[d
     axes.vlines(x, low, high, color=ACCURACY, alpha=0.2, linewidth=width)
     for day in promotions:  # a promotion happens in the night after its day
         night = np.datetime64(day) + np.timedelta64(11, "h")
-        axes.axvline(night, color=PROMOTION, linestyle="--", linewidth=1)
+        axes.axvline(date2num(night), color=PROMOTION, linestyle="--", linewidth=1)
     axes.set_ylim(top=1.005)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _image(axes)
@@ -67,17 +72,13 @@ def _axes(days: list[date]) -> Axes:
     axes.set_axisbelow(True)
     first, last = np.array([days[0], days[-1]], "datetime64[h]")
     axes.set_xlim(first - 12, last + 12)
-    locator = DayLocator() if len(days) <= 14 else AutoDateLocator()
-    axes.xaxis.set_major_locator(locator)
-    formats = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%S"]
-    axes.xaxis.set_major_formatter(
-        ConciseDateFormatter(locator, formats=formats, show_offset=False)
-    )
+    axes.xaxis.set_major_locator(DayLocator() if len(days) <= 14 else AutoDateLocator())
+    axes.xaxis.set_major_formatter(DateFormatter("%b %d"))
     return axes
 
 
 def _image(axes: Axes) -> str:
     svg = io.BytesIO()
     with matplotlib.rc_context(_STYLE):
-        axes.get_figure(root=True).savefig(svg, format="svg", metadata={"Date": None})
+        cast(Figure, axes.figure).savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

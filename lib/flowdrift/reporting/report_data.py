@@ -125,7 +125,10 @@ def read_report_data(warehouse: Warehouse) -> ReportData:
             WHERE state IN ('damaged', 'refused') AND coalesce(last_packet >= {since}, true)
             ORDER BY last_packet DESC NULLS LAST, path
         """),
-        gaps=rows(f"FROM ingest_gaps WHERE gap_end >= {since} ORDER BY minutes DESC, sensor"),
+        gaps=rows(f"""
+            FROM ingest_gaps WHERE gap_end >= {since} AND minutes >= 60
+            ORDER BY minutes DESC, sensor
+        """),
     )
 
 

@@ -237,18 +237,16 @@ def _outcome(
 ) -> Outcome:
     if not recounted:
         return Outcome(["Nothing to score: every day with flows is up to date."], idle=True)
-    rows = [
-        {"day": day}
-        | state.recorded(context, state.SCORE, day)
-        | state.recorded(context, state.COUNT, day)
+    facts = {
+        day: state.recorded(context, state.SCORE, day) | state.recorded(context, state.COUNT, day)
         for day in recounted
-    ]
+    }
     lines = []
     if scored:
-        flows = counted(sum(row["scored"] for row in rows if row["day"] in scored), "flow")
+        flows = counted(sum(facts[day]["scored"] for day in scored), "flow")
         lines.append(
             f"Scored {flows} of {counted(len(scored), 'day')} with model {model.model_id}."
         )
     if only_counted := len(recounted) - len(scored):
         lines.append(f"Counted {counted(only_counted, 'day')} again, without scoring.")
-    return Outcome(lines, tables={"days": rows})
+    return Outcome(lines, tables={"days": [{"day": day} | facts[day] for day in recounted]})
