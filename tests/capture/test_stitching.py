@@ -2,15 +2,17 @@
 
 from random import Random
 
+import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowdrift.capture.files import list_files
 from flowdrift.capture.intake import Intake, read_heads
 from flowdrift.capture.meter import meter_task
-from flowdrift.capture.pieces import Parcel, Report, Rules
+from flowdrift.capture.pieces import STORED_ROWS, Parcel, Report, Rules
 from flowdrift.capture.rows import stitch_parcels
 from flowdrift.settings.capture import IngestSettings, Source
+from flowdrift.tables.traffic import FLOWS
 from tests.capture import wire
 from tests.capture.wire import MIDNIGHT, SECOND, Talk, pcap
 
@@ -66,8 +68,8 @@ def share_out(packets, random):
 
 
 def night_by_night(folder, contents):
-    """As in `ingest`: each night sees one file, and only `meter_state` of the nights before."""
-    table = {}
+    """As in `ingest`: each night sees one file, and the stored rows of the nights before."""
+    rows = []
     for night, content in enumerate(contents):
         files = list_files([Source(path=str(wire.write_files(folder / str(night), content)))])
         results = []
@@ -77,13 +79,15 @@ def night_by_night(folder, contents):
             return [result for result in results if isinstance(result, Report)]
 
         Intake(read_heads(files)).read(run_tasks, cores=1)
-        parcels = [result.data for result in results if isinstance(result, Parcel)]
-        parcels += [row["meter_state"] for row in table.values()]
-        for flows, withdrawn in stitch_parcels([Parcel(0, "default", 0, b"".join(parcels))], RULES):
-            for flow_id in withdrawn["flow_id"].to_pylist():
-                del table[flow_id]
-            table |= {row["flow_id"]: row for row in flows.to_pylist()}
-    return wire.in_order(table.values())
+        parcels = [result._replace(bucket=0) for result in results if isinstance(result, Parcel)]
+        stored = pa.RecordBatch.from_pylist(rows, FLOWS.arrow_schema).serialize().to_pybytes()
+        parcels.append(Parcel(STORED_ROWS, "default", 0, stored))
+        rows = [
+            row
+            for flows, _, unchanged in stitch_parcels(parcels, RULES)
+            for row in flows.to_pylist() + unchanged.to_pylist()
+        ]
+    return wire.in_order(rows)
 
 
 @settings(max_examples=120)

@@ -141,18 +141,39 @@ def test_known_files_cost_no_spark_and_add_nothing(spark, cli, context, tmp_path
     assert bytes([10, 1, 2, 3]) not in stored
 
 
-def test_a_missing_source_is_reported_each_night_until_it_is_back(context, tmp_path):
-    tap, other = tmp_path / "tap", wire.write_files(tmp_path / "other", b"")
-    os.utime(other / "cap0.pcap", (0, 0))
+def test_a_folder_that_cannot_be_listed_is_reported_each_night_until_it_can(context, tmp_path):
+    folder = wire.write_files(tmp_path / "in", b"")
+    os.utime(folder / "cap0.pcap", (0, 0))
+    (folder / "today").symlink_to("today")
 
-    nights = [run(context, tap, other, settled_only=True) for _ in range(2)]
+    nights = [run(context, folder, settled_only=True) for _ in range(2)]
     states = sorted(context.warehouse.read(CAPTURES)["state"].to_pylist())
-    tap.mkdir()
-    nights.append(run(context, tap, other, settled_only=True))
+    (folder / "today").unlink()
+    nights.append(run(context, folder, settled_only=True))
 
     assert [night.exit_status for night in nights] == [3, 3, 0]
     assert states == ["empty", "refused"]
     assert context.warehouse.read(CAPTURES)["state"].to_pylist() == ["empty"]
+
+
+def test_the_next_night_rewrites_only_the_files_of_open_flows(spark, context, tmp_path):
+    def files():
+        return set(context.warehouse.delta(FLOWS).file_uris())
+
+    talks = [
+        Talk(MIDNIGHT + n * 20_000, 1024 + n).send(True, flags=wire.SYN) for n in range(25_000)
+    ]
+    last = tls(time=talks[-1].time).packets
+    run(context, wire.write_files(tmp_path / "one", pcap(wire.by_time(*talks) + last[:5])))
+    before = files()
+
+    run(context, wire.write_files(tmp_path / "two", pcap(last[5:])))
+
+    assert (len(before), len(before & files())) == (2, 1)
+    stored = context.frames.read(FLOWS)
+    assert stored.selectExpr("count(*)", "sum(packets)").first() == (25_001, 25_011)
+    latest = f"timestamp_micros({last[-1].time})"
+    assert stored.where(f"end_time >= {latest}").first().server_name == "app.example.com"
 
 
 class KilledError(Exception):

@@ -17,7 +17,8 @@ _COST_OF_OPENING = 512 << 10
 _COST_OF_COMPRESSION = 3
 _BYTES_PER_BUCKET = 16 << 20
 _STORED_FLOWS_PER_BUCKET = 100_000
-MOST_BUCKET_BITS = 20
+_MOST_BUCKET_BITS = 20
+STORED_ROWS = -1
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def bucket_bits_for(files: Iterable[CaptureFile], stored_flows: int = 0) -> int:
     """Enough buckets that one fits in memory, even if every packet is a flow of its own."""
     buckets = sum(file.size for file in files) // _BYTES_PER_BUCKET
     buckets += stored_flows // _STORED_FLOWS_PER_BUCKET
-    return max(4, min(buckets.bit_length(), MOST_BUCKET_BITS))
+    return max(4, min(buckets.bit_length(), _MOST_BUCKET_BITS))
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,10 @@ Task = list[Piece]
 
 
 class Parcel(NamedTuple):
-    """Packed parts of one bucket. `piece` is the last piece that went into them."""
+    """Packed parts of one bucket. `piece` is the last piece that went into them.
+
+    If it is STORED_ROWS, `data` is instead a serialised Arrow batch of rows from `flows`.
+    """
 
     piece: int
     sensor: str

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowdrift.capture.kernels.engine import new_engine
 from flowdrift.capture.kernels.identify import TEXT_BYTES
 from flowdrift.capture.kernels.packing import INDEX, index_parts
 from flowdrift.capture.kernels.parts import new_parts
-from flowdrift.capture.kernels.stitch import ID_CHARACTERS, Columns, new_columns, stitch, write_ids
-from flowdrift.capture.pieces import Parcel, Rules
+from flowdrift.capture.kernels.stitch import ID_CHARACTERS, Columns, new_columns, stitch
+from flowdrift.capture.pieces import STORED_ROWS, Parcel, Rules
 from flowdrift.capture.pseudonyms import PACKED
 from flowdrift.errors import InputError
 from flowdrift.policy.scorable import unscorable_reason
@@ -22,45 +23,58 @@ _GROUP_BYTES = 32 << 20
 _MAX_GROUP_BYTES = 2**31 - 1
 _BATCH_ROWS = 32_768
 _SCHEMA = FLOWS.arrow_schema
+_NO_ROWS = pa.RecordBatch.from_pylist([], _SCHEMA)
 
 
 class Stitched(NamedTuple):
     flows: pa.RecordBatch
-    withdrawn: pa.RecordBatch
-    """`flow_id` and `day` of stored flows that have become part of a flow with another id."""
+    replaced: pa.RecordBatch
+    """Stored flows that have become part of those."""
+    unchanged: pa.RecordBatch
+    """Stored flows that no new packet joined."""
 
 
 def stitch_parcels(parcels: Iterable[Parcel], rules: Rules) -> Iterator[Stitched]:
     """Parcels must come grouped by sensor and bucket. Memory holds a few buckets at a time."""
     for sensor, own in groupby(parcels, lambda parcel: parcel.sensor):
-        packed = bytearray()
+        packed, stored, size = bytearray(), [_NO_ROWS], 0
         for _, bucket in groupby(own, lambda parcel: parcel.bucket):
-            if len(packed) >= _GROUP_BYTES:
-                yield from _stitch_group(packed, sensor, rules)
-                packed = bytearray()
+            if size >= _GROUP_BYTES:
+                yield from _stitch_group(packed, pa.concat_batches(stored), sensor, rules)
+                packed, stored, size = bytearray(), [_NO_ROWS], 0
             for parcel in bucket:
-                packed += parcel.data
-        yield from _stitch_group(packed, sensor, rules)
+                size += len(parcel.data)
+                if parcel.piece == STORED_ROWS:
+                    stored.append(pa.ipc.read_record_batch(pa.py_buffer(parcel.data), _SCHEMA))
+                else:
+                    packed += parcel.data
+        yield from _stitch_group(packed, pa.concat_batches(stored), sensor, rules)
 
 
-def _stitch_group(packed: bytearray, sensor: str, rules: Rules) -> Iterator[Stitched]:
-    packed += bytes(TEXT_BYTES)
+def _stitch_group(
+    packed: bytearray, stored: pa.RecordBatch, sensor: str, rules: Rules
+) -> Iterator[Stitched]:
+    states = pa.ListArray.from_arrays([0, stored.num_rows], stored["meter_state"])
+    packed += pc.binary_join(states, b"")[0].as_py() + bytes(TEXT_BYTES)
     if len(packed) > _MAX_GROUP_BYTES:
         raise InputError("One pair of endpoints has millions of connections. Read fewer files.")
     heap = np.frombuffer(packed, np.uint8)
     index = np.empty(index_parts(heap[:-TEXT_BYTES], np.empty(0, INDEX)), INDEX)
     index_parts(heap[:-TEXT_BYTES], index)
-    index = index[np.lexsort((index["order"], index["first"], index["hash"]))]
+    order = np.lexsort((index["order"], index["first"], index["hash"]))
+    index, stored_rows = index[order], order - (len(index) - stored.num_rows)
     engine, (parts, payloads) = new_engine(), new_parts(2)
     while len(index):
-        columns = new_columns(min(len(index), _BATCH_ROWS))
-        is_replaced = np.zeros(len(index), bool)
-        count, used = stitch(
-            heap, index, rules.idle_us, parts, payloads, engine, columns, is_replaced
+        out = new_columns(min(len(index), _BATCH_ROWS))
+        is_written = np.zeros(len(index), bool)
+        count, used = stitch(heap, index, rules.idle_us, parts, payloads, engine, out, is_written)
+        rows, is_written = stored_rows[:used], is_written[:used]
+        yield Stitched(
+            _flows(out, count, sensor, rules) if count else _NO_ROWS,
+            stored.take(rows[(rows >= 0) & is_written]),
+            stored.take(rows[(rows >= 0) & ~is_written]),
         )
-        if count:
-            yield Stitched(_flows(columns, count, sensor, rules), _keys(index[is_replaced], rules))
-        index = index[used:]
+        index, stored_rows = index[used:], stored_rows[used:]
 
 
 def _numbers(values: np.ndarray, kind: pa.DataType) -> pa.Array:
@@ -73,22 +87,6 @@ def _bytes(kind: pa.DataType, ends: np.ndarray, data: np.ndarray) -> pa.Array:
     present = np.packbits(np.diff(ends) > 0, bitorder="little")
     buffers = [present, ends.astype(np.int32), data[: ends[-1]]]
     return pa.Array.from_buffers(kind, len(ends) - 1, [pa.py_buffer(part) for part in buffers])
-
-
-def _ids(ids: np.ndarray, count: int) -> pa.Array:
-    return _bytes(pa.string(), np.arange(count + 1) * ID_CHARACTERS, ids)
-
-
-def _days(microseconds: np.ndarray, rules: Rules) -> pa.Array:
-    return _numbers(microseconds, pa.timestamp("us", rules.time_zone)).cast(pa.date32())
-
-
-def _keys(index: np.ndarray, rules: Rules) -> pa.RecordBatch:
-    ids = np.empty(len(index) * ID_CHARACTERS, np.uint8)
-    write_ids(index, ids)
-    return pa.record_batch(
-        [_ids(ids, len(index)), _days(index["first"], rules)], ["flow_id", "day"]
-    )
 
 
 def _flows(out: Columns, count: int, sensor: str, rules: Rules) -> pa.RecordBatch:
@@ -113,9 +111,9 @@ def _flows(out: Columns, count: int, sensor: str, rules: Rules) -> pa.RecordBatc
         clients, servers, sensor
     )
     columns |= {
-        "flow_id": _ids(out.ids, count),
+        "flow_id": _bytes(pa.string(), np.arange(count + 1) * ID_CHARACTERS, out.ids),
         "sensor": pa.repeat(pa.scalar(sensor, pa.string()), count),
-        "day": _days(rows["start_time"], rules),
+        "day": columns["start_time"].cast(pa.timestamp("us", rules.time_zone)).cast(pa.date32()),
         "saw_start": _numbers(rows["saw_start"], pa.int8()).cast(pa.bool_()),
         "server_name": _bytes(pa.string(), ends["name_end"], out.names),
         "dpi_protocol": _bytes(pa.string(), ends["dpi_end"], out.dpi_protocols),

@@ -21,13 +21,9 @@ from flowdrift.warehouse.store import Warehouse
 
 
 def run(context: Context, sources: Iterable[Source], *, settled_only: bool = False) -> Outcome:
-    """`settled_only` is for unattended runs.
-
-    Files still being written wait, a missing source stops no other, old damage is not told again.
-    """
+    """With `settled_only`, files still being written wait, and old damage is not told again."""
     sources, warehouse = list(sources), context.warehouse
-    if not settled_only:
-        require_sources(sources)
+    require_sources(sources)
     files = list_files(sources, leave_out=warehouse.location)
     was_interrupted = recover(context)
     unchanged = _unchanged_files(warehouse, files)
@@ -44,8 +40,8 @@ def run(context: Context, sources: Iterable[Source], *, settled_only: bool = Fal
 
         journal = meter_and_store(context, intake)
     else:
-        journal = Journal.of(warehouse, intake, days=[])
-        journal.apply(context)
+        journal = Journal.of(warehouse, intake)
+        journal.apply(warehouse)
 
     repeated = _repeated(intake, unchanged)
     told_again = [] if settled_only else _captures_by_id(warehouse, repeated, damaged_only=True)

@@ -5,6 +5,7 @@ The journal, written first, holds all that belongs in the small tables. The sing
 is applied, and any other is dropped, so no packet counts twice.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -15,6 +16,7 @@ from flowdrift.capture.accounts import Capture
 from flowdrift.capture.intake import Intake
 from flowdrift.files.location import Location
 from flowdrift.stages.context import Context
+from flowdrift.stages.ingest_quality import store_quality
 from flowdrift.tables.traffic import CAPTURE_FILES, CAPTURE_QUALITY, CAPTURES, FLOWS
 from flowdrift.warehouse.store import Warehouse, sql_text
 
@@ -28,6 +30,7 @@ _SCHEMA = pa.schema(
         "days": pa.list_(pa.date32()),
         "captures": pa.list_(pa.struct(CAPTURES.arrow_schema)),
         "files": pa.list_(pa.struct(CAPTURE_FILES.arrow_schema)),
+        "quality": pa.list_(pa.struct(CAPTURE_QUALITY.arrow_schema)),
         "outdated": pa.list_(pa.string()),
     }
 )
@@ -40,11 +43,18 @@ class Journal:
     days: list[date]
     captures: list[Capture]
     files: list[dict[str, Any]]
+    quality: list[dict[str, Any]]
     outdated: list[str]
     """Ids of the rows of `captures` that the new ones replace."""
 
     @classmethod
-    def of(cls, warehouse: Warehouse, intake: Intake, days: list[date]) -> "Journal":
+    def of(
+        cls,
+        warehouse: Warehouse,
+        intake: Intake,
+        days: Sequence[date] = (),
+        quality: Sequence[dict] = (),
+    ) -> "Journal":
         files = [
             {
                 "sensor": file.sensor,
@@ -56,8 +66,15 @@ class Journal:
             for file, capture_id in intake.seen.items()
         ]
         outdated = intake.superseded - set(intake.captures)
-        number = last_commit(warehouse) + 1 if intake.new_packets else 0
-        return cls(number, days, list(intake.captures.values()), files, sorted(outdated))
+        number = last_commit(warehouse) + 1 if days else 0
+        return cls(
+            number,
+            list(days),
+            list(intake.captures.values()),
+            files,
+            list(quality),
+            sorted(outdated),
+        )
 
     def save(self, warehouse: Warehouse) -> None:
         batch = pa.RecordBatch.from_pylist([vars(self)], _SCHEMA)
@@ -66,17 +83,14 @@ class Journal:
             writer.write_batch(batch)
         _place(warehouse).write_bytes(sink.getvalue().to_pybytes())
 
-    def apply(self, context: Context) -> None:
+    def apply(self, warehouse: Warehouse) -> None:
         """Safe to repeat."""
-        warehouse = context.warehouse
         if self.captures:
             warehouse.upsert(CAPTURES, self.captures)
         if self.outdated:
             warehouse.delete(CAPTURES, f"capture_id IN ({', '.join(map(sql_text, self.outdated))})")
         if self.days:
-            from flowdrift.stages.ingest_quality import update_quality
-
-            update_quality(context, self.days)
+            store_quality(warehouse, self.quality, self.days)
         if self.files:
             warehouse.upsert(CAPTURE_FILES, self.files)
         _discard(warehouse)
@@ -95,8 +109,8 @@ def recover(context: Context) -> bool:
     if last_commit(context.warehouse) < journal.number:
         _discard(context.warehouse)
         return False
-    with context.ledger.attempt(STAGE, journal.days or [None], changes=CHANGES):
-        journal.apply(context)
+    with context.ledger.attempt(STAGE, journal.days, changes=CHANGES):
+        journal.apply(context.warehouse)
     return True
 
 

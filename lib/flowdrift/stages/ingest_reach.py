@@ -1,70 +1,83 @@
-"""Which days new packets fall on, and which stored flows they may belong to."""
+"""Which stored flows new packets may belong to, and which files hold them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
-from zoneinfo import ZoneInfo
+from datetime import date, datetime, timedelta
+from urllib.parse import unquote
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdrift.capture.files import to_time
+from flowdrift.files.location import Location
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.store import Warehouse
 
 Span = tuple[int, int]
 
+STATISTICS_ROUNDING = timedelta(milliseconds=1)
 _LONGEST_FLOW = timedelta(hours=24)
-_STATISTICS_ROUNDING_US = 1_000
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    """As the Delta log has it."""
+    location: Location
+    day: date
+    rows: int
+    size: int
 
 
 @dataclass(frozen=True)
 class Reach:
-    """Stored flows of this sensor and day that are open at some time in the span."""
+    """For each sensor, the times at which an open flow could be joined by new packets."""
 
-    sensor: str
-    day: date
-    span: Span
+    spans: dict[str, list[Span]]
 
+    @classmethod
+    def around(cls, spans: Mapping[str, list[Span]], idle_us: int) -> "Reach":
+        return cls({sensor: _widened(own, idle_us) for sensor, own in spans.items() if own})
 
-def days_between(first_us: int, last_us: int, time_zone: str, back: timedelta) -> list[date]:
-    zone = ZoneInfo(time_zone)
-    first = (to_time(first_us) - back).astimezone(zone).date()
-    last = to_time(last_us).astimezone(zone).date()
-    return [first + timedelta(days) for days in range((last - first).days + 1)]
+    def files(self, warehouse: Warehouse) -> list[StoredFile]:
+        """The files of `flows` that the log's statistics do not rule out."""
+        spans = _widened((span for own in self.spans.values() for span in own), 0)
+        times = [(to_time(first), to_time(last)) for first, last in spans]
+        days = {day for first, last in times for day in _days_near(first - _LONGEST_FLOW, last)}
+        listed = pa.table(warehouse.delta(FLOWS).get_add_actions(flatten=True))
+        if not listed.num_rows:
+            return []
+        listed = listed.filter(pc.is_in(listed["partition.day"], pa.array(days, pa.date32())))
+        files = []
+        for file in listed.to_pylist():
+            start, end = file.get("min.start_time"), file.get("max.end_time")
+            is_imported = file.get("null_count.meter_state") == file["num_records"]
+            if not is_imported and any(
+                not (start and end) or (start <= last and first <= end + STATISTICS_ROUNDING)
+                for first, last in times
+            ):
+                location = warehouse.location_of(FLOWS) / unquote(file["path"])
+                facts = (file[name] for name in ("partition.day", "num_records", "size_bytes"))
+                files.append(StoredFile(file["path"], location, *facts))
+        return files
 
-
-def packet_days(spans: Mapping[str, list[Span]], time_zone: str) -> set[date]:
-    own = {span for sensor_spans in spans.values() for span in sensor_spans}
-    return {day for span in own for day in days_between(*span, time_zone, timedelta(0))}
-
-
-def find_reaches(
-    warehouse: Warehouse, spans: Mapping[str, list[Span]], idle_us: int
-) -> list[Reach]:
-    """Only those that hold a flow. Partitions and file statistics spare nearly all reading."""
-    stored_days = warehouse.rows_by_day(FLOWS)
-    reaches = [
-        Reach(sensor, day, span)
-        for sensor, own in spans.items()
-        for span in _widened(own, idle_us + _STATISTICS_ROUNDING_US)
-        for day in days_between(*span, warehouse.time_zone, _LONGEST_FLOW)
-        if day in stored_days
-    ]
-    if not reaches:
-        return []
-    flows = warehouse.dataset(FLOWS, {reach.day for reach in reaches})
-
-    def holds_a_flow(reach: Reach) -> bool:
-        is_reached = (
-            (pc.field("day") == reach.day)
-            & (pc.field("sensor") == reach.sensor)
-            & (pc.field("end_time") >= to_time(reach.span[0]))
-            & (pc.field("start_time") <= to_time(reach.span[1]))
-            & pc.field("truncated_packets").is_valid()
+    def holds(self, flows: pa.RecordBatch) -> np.ndarray:
+        start, end = (
+            flows[name].cast(pa.int64()).fill_null(-1).to_numpy()
+            for name in ("start_time", "end_time")
         )
-        return flows.head(1, ["day"], is_reached).num_rows > 0
+        is_held = np.zeros(flows.num_rows, bool)
+        for sensor, spans in self.spans.items():
+            firsts, lasts = np.array(spans).T
+            overlaps = np.searchsorted(lasts, start) < np.searchsorted(firsts, end, "right")
+            is_held |= overlaps & np.asarray(pc.equal(flows["sensor"], sensor))
+        return is_held & np.asarray(flows["meter_state"].is_valid())
 
-    return list(filter(holds_a_flow, reaches))
+
+def _days_near(first: datetime, last: datetime) -> list[date]:
+    """The dates that these times have in any time zone."""
+    return [first.date() + timedelta(n) for n in range(-1, (last.date() - first.date()).days + 2)]
 
 
 def _widened(spans: Iterable[Span], margin: int) -> list[Span]:

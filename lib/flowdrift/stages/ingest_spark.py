@@ -3,25 +3,30 @@
 import logging
 import pickle
 import threading
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
+from typing import Any
 
 import pyarrow as pa
+from deltalake.transaction import CommitProperties, RemoveAction, Transaction
 from pyspark import StorageLevel
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from flowdrift.capture.files import to_time
 from flowdrift.capture.intake import Intake
-from flowdrift.capture.pieces import MOST_BUCKET_BITS, Report, Rules, Task, bucket_bits_for
-from flowdrift.errors import WarehouseError
+from flowdrift.capture.pieces import Parcel, Rules, bucket_bits_for
 from flowdrift.stages import ingest_tasks
 from flowdrift.stages.context import Context
-from flowdrift.stages.ingest_journal import CHANGES, STAGE, WRITER_ID, Journal, last_commit
-from flowdrift.stages.ingest_reach import Reach, find_reaches, packet_days
+from flowdrift.stages.ingest_journal import CHANGES, STAGE, WRITER_ID, Journal
+from flowdrift.stages.ingest_quality import quality_after
+from flowdrift.stages.ingest_reach import STATISTICS_ROUNDING, Reach
+from flowdrift.stages.ingest_tasks import NEWS, PARCELS, Change, as_batches, as_parcels
 from flowdrift.stages.outcome import counted
 from flowdrift.tables.traffic import FLOWS
-from flowdrift.warehouse.store import on_days
+from flowdrift.warehouse.store import Warehouse
 
 _CAPTURE_BYTES_PER_STITCH_TASK = 4 << 30
 _STORED_FLOWS_PER_STITCH_TASK = 5_000_000
@@ -31,122 +36,121 @@ log = logging.getLogger(__name__)
 
 
 def meter_and_store(context: Context, intake: Intake) -> Journal:
-    warehouse, files = context.warehouse, intake.unread
-    stored = warehouse.rows_by_day(FLOWS)
-    settings, bits = (
-        context.settings.ingest,
-        bucket_bits_for(files, max(stored.values(), default=0)),
-    )
-    rules = Rules.of(context.pseudonym_key, settings, warehouse.time_zone, bits)
-    size = sum(file.size for file in files)
-    log.info(f"Reading {counted(len(files), 'capture file')} ({size / 1e6:,.1f} MB).")
-    cores = context.spark.sparkContext.defaultParallelism
+    warehouse = context.warehouse
     with ExitStack() as cleanup:
-        metering = _Metering(context.spark, rules, cleanup)
-        intake.read(metering.run_tasks, cores)
-        reaches = find_reaches(warehouse, intake.spans, rules.idle_us)
-        days = packet_days(intake.spans, warehouse.time_zone) | {reach.day for reach in reaches}
-        journal = Journal.of(warehouse, intake, sorted(days))
-        if not intake.new_packets:
-            journal.apply(context)
-            return journal
+        change = _prepare(context, intake, cleanup)
+    days = sorted(change.days)
+    if not days:
+        journal = Journal.of(warehouse, intake)
+        journal.apply(warehouse)
+        return journal
 
-        with context.ledger.attempt(STAGE, journal.days, changes=CHANGES) as attempt:
-            journal.save(warehouse)
-            parcels = metering.parcels(leave_out=intake.revoked)
-            if reaches:
-                parcels = parcels.unionByName(_stored_parcels(context, reaches, rules))
-            tasks = max(min(cores, metering.tasks), size // _CAPTURE_BYTES_PER_STITCH_TASK)
-            reachable = sum(stored[day] for day in {reach.day for reach in reaches})
-            tasks = max(tasks, reachable // _STORED_FLOWS_PER_STITCH_TASK)
-            _commit(context, _stitched(parcels, rules, tasks), reaches, journal.number)
-            journal.apply(context)
-            stored = warehouse.rows_by_day(FLOWS)
-            attempt.counts.update({day: {"flows": stored.get(day, 0)} for day in journal.days})
+    journal = Journal.of(warehouse, intake, days, quality_after(warehouse, change.quality, days))
+    with context.ledger.attempt(STAGE, days, changes=CHANGES) as attempt:
+        journal.save(warehouse)
+        _commit(warehouse, change, journal.number)
+        journal.apply(warehouse)
+        stored = warehouse.rows_by_day(FLOWS)
+        attempt.counts.update({day: {"flows": stored.get(day, 0)} for day in days})
     return journal
 
 
-class _Metering:
-    """Runs rounds of tasks. Their parcels stay on the executors' disks until `cleanup` ends."""
+def _prepare(context: Context, intake: Intake, cleanup: ExitStack) -> Change:
+    """Write the new files of `flows`. They are no part of it until they are committed."""
+    warehouse, files = context.warehouse, intake.unread
+    size = sum(file.size for file in files)
+    log.info(f"Reading {counted(len(files), 'capture file')} ({size / 1e6:,.1f} MB).")
+    bits = bucket_bits_for(files, max(warehouse.rows_by_day(FLOWS).values(), default=0))
+    rules = Rules.of(context.pseudonym_key, context.settings.ingest, warehouse.time_zone, bits)
+    folder, cores = warehouse.location_of(FLOWS), context.spark.sparkContext.defaultParallelism
+    parcels, change = _Parcels(context.spark, cleanup), Change()
 
-    def __init__(self, spark: SparkSession, rules: Rules, cleanup: ExitStack) -> None:
-        self._spark, self._rules, self._cleanup = spark, rules, cleanup
-        self._rounds: list[DataFrame] = []
+    intake.read(partial(parcels.make, "Metering", partial(ingest_tasks.meter, rules=rules)), cores)
+    if not intake.new_packets:
+        return change
+
+    reach = Reach.around(intake.spans, rules.idle_us)
+    reopen = partial(ingest_tasks.reopen, reach=reach, rules=rules, folder=folder)
+    for own in parcels.make("Finding open flows", reopen, reach.files(warehouse)):
+        change.include(own)
+
+    stitch_tasks = max(
+        min(cores, parcels.tasks),
+        size // _CAPTURE_BYTES_PER_STITCH_TASK,
+        sum(file.rows for file in change.removed) // _STORED_FLOWS_PER_STITCH_TASK,
+    )
+    data_ends = min(max(last for _, last in spans) for spans in intake.spans.values() if spans)
+    open_after = to_time(data_ends - rules.idle_us) - 3 * STATISTICS_ROUNDING
+    stitch = partial(ingest_tasks.stitch, rules=rules, folder=folder, open_after=open_after)
+    for own in parcels.shuffle_into("Stitching", stitch, stitch_tasks, leave_out=intake.revoked):
+        change.include(own)
+    return change
+
+
+class _Parcels:
+    """Runs tasks and returns their news. Parcels stay on executors' disks until `cleanup` ends."""
+
+    def __init__(self, spark: SparkSession, cleanup: ExitStack) -> None:
+        self._spark, self._cleanup = spark, cleanup
+        self._made: list[DataFrame] = []
         self.tasks = 0
 
-    def run_tasks(self, tasks: list[Task]) -> list[Report]:
-        spark, rules = self._spark, self._rules
-        shared = spark.sparkContext.broadcast([pickle.dumps(task) for task in tasks])
+    def make(self, doing: str, work: Callable[[Any], Iterable[Parcel]], jobs: Sequence) -> list:
+        if not jobs:
+            return []
+        shared = self._spark.sparkContext.broadcast([pickle.dumps(job) for job in jobs])
         self._cleanup.callback(shared.destroy)
 
-        def meter(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 for number in batch["id"].to_pylist():
-                    yield from ingest_tasks.meter(shared.value[number], rules)
+                    yield from as_batches(work(pickle.loads(shared.value[number])))
 
-        numbers = spark.range(len(tasks), numPartitions=len(tasks))
-        results = numbers.mapInArrow(meter, ingest_tasks.PARCELS).persist(StorageLevel.DISK_ONLY)
-        self._cleanup.callback(results.unpersist)
-        self._rounds.append(results)
-        self.tasks += len(tasks)
-        is_report = F.col("bucket") == ingest_tasks.REPORT_BUCKET
-        with _progress(spark, "Metering"):
-            return [pickle.loads(row.data) for row in results.where(is_report).collect()]
+        numbers = self._spark.range(len(jobs), numPartitions=len(jobs))
+        made = numbers.mapInArrow(run, PARCELS).persist(StorageLevel.DISK_ONLY)
+        self._cleanup.callback(made.unpersist)
+        self._made.append(made)
+        self.tasks += len(jobs)
+        return self._news(doing, made)
 
-    def parcels(self, leave_out: set[int]) -> DataFrame:
-        is_parcel = F.col("bucket") != ingest_tasks.REPORT_BUCKET
-        stands = ~F.col("piece").isin(sorted(leave_out))
-        parcels = reduce(DataFrame.unionByName, self._rounds).where(is_parcel & stands)
-        return parcels.select("sensor", "bucket", "data")
-
-
-def _is_reached(reach: Reach) -> Column:
-    first, last = (F.timestamp_micros(F.lit(time)) for time in reach.span)
-    is_own = (F.col("sensor") == reach.sensor) & (F.col("day") == reach.day)
-    return is_own & (F.col("end_time") >= first) & (F.col("start_time") <= last)
-
-
-def _any(conditions: list[Column]) -> Column:
-    """As a balanced tree, since a chain of hundreds overflows Spark's stack."""
-    half = len(conditions) // 2
-    return _any(conditions[:half]) | _any(conditions[half:]) if half else conditions[0]
-
-
-def _stored_parcels(context: Context, reaches: list[Reach], rules: Rules) -> DataFrame:
-    """A flow's id begins with the hash of its endpoints, and so with its bucket."""
-    leading_bits = F.conv(F.substring("flow_id", 1, MOST_BUCKET_BITS // 4), 16, 10).cast("long")
-    bucket = F.shiftright(leading_bits, MOST_BUCKET_BITS - rules.bucket_bits)
-    flows = context.frames.read(FLOWS, {reach.day for reach in reaches})
-    reached = flows.where(F.col("meter_state").isNotNull() & _any(list(map(_is_reached, reaches))))
-    return reached.select("sensor", bucket.alias("bucket"), F.col("meter_state").alias("data"))
-
-
-def _stitched(parcels: DataFrame, rules: Rules, tasks: int) -> DataFrame:
-    shuffled = parcels.repartitionById(tasks, (F.col("bucket") % tasks).cast("int"))
-    in_order = shuffled.sortWithinPartitions("sensor", "bucket")
-    return in_order.mapInArrow(partial(ingest_tasks.stitch, rules=rules), FLOWS.spark_schema)
-
-
-def _commit(context: Context, flows: DataFrame, reaches: list[Reach], number: int) -> None:
-    spark, frames = context.spark, context.frames
-    marks = {"txnAppId": WRITER_ID, "txnVersion": str(number)}
-    with ExitStack() as unmark, _progress(spark, "Storing flows"):
-        for name, value in marks.items():
-            spark.conf.set(f"spark.databricks.delta.write.{name}", value)
-            unmark.callback(spark.conf.unset, f"spark.databricks.delta.write.{name}")
-        if reaches:
-            days = on_days({reach.day for reach in reaches})
-            same = f"old.{days} AND old.day = new.day AND old.flow_id = new.flow_id"
-            merge = frames.delta(FLOWS).alias("old").merge(flows.alias("new"), same)
-            merge = merge.whenMatchedDelete("new.meter_state IS NULL").whenMatchedUpdateAll()
-            merge.whenNotMatchedInsertAll("new.meter_state IS NOT NULL").execute()
-        else:
-            frames.append(FLOWS, flows)
-    if last_commit(context.warehouse) != number:
-        raise WarehouseError(
-            "Delta Lake did not mark the commit to `flows`, so a retry could count packets twice. "
-            "Use the delta-spark release that flowdrift pins."
+    def shuffle_into(
+        self,
+        doing: str,
+        work: Callable[[Iterable[Parcel]], Iterable[Parcel]],
+        tasks: int,
+        leave_out: set[int],
+    ) -> list:
+        stands = (F.col("bucket") != NEWS) & ~F.col("piece").isin(sorted(leave_out))
+        parcels = reduce(DataFrame.unionByName, self._made).where(stands)
+        shuffled = parcels.repartitionById(tasks, (F.col("bucket") % tasks).cast("int"))
+        results = shuffled.sortWithinPartitions("sensor", "bucket").mapInArrow(
+            lambda batches: as_batches(work(as_parcels(batches))), PARCELS
         )
+        return self._news(doing, results)
+
+    def _news(self, doing: str, results: DataFrame) -> list:
+        with _progress(self._spark, doing):
+            rows = results.where(F.col("bucket") == NEWS).collect()
+        return [pickle.loads(row.data) for row in rows]
+
+
+def _commit(warehouse: Warehouse, change: Change, number: int) -> None:
+    now_ms = time.time_ns() // 1_000_000
+    removed = [
+        RemoveAction(
+            path=file.path,
+            data_change=True,
+            deletion_timestamp=now_ms,
+            size=file.size,
+            partition_values={"day": str(file.day)},
+        )
+        for file in change.removed
+    ]
+    flows = warehouse.delta(FLOWS)
+    mark = CommitProperties(app_transactions=[Transaction(WRITER_ID, number)])
+    flows.create_write_transaction(
+        [*change.added, *removed], "append", flows.schema(), ["day"], commit_properties=mark
+    )
 
 
 @contextmanager

@@ -212,12 +212,12 @@ def stitch(
     payloads: np.ndarray,
     engine: Record,
     out: Columns,
-    is_replaced: np.ndarray,
+    is_written: np.ndarray,
 ) -> tuple[int, int]:
     """Write flows until `out` is full. Return how many, and how many parts they used up.
 
     `index` lists the packed parts in `heap` by hash and time. Stored flows that gain nothing are
-    left out; those that now go under another id are marked in `is_replaced`.
+    left out; all other parts are marked in `is_written`.
     """
     flow, kept, part, incoming = parts[0], payloads[0], parts[1], payloads[1]
     rows = done = 0
@@ -235,7 +235,7 @@ def stitch(
         if not is_changed:
             continue
         for used in range(began, done):
-            is_replaced[used] = index[used].order == STORED and index[used].first != flow.first
+            is_written[used] = True
         if flow.payloads >= SEQUENCE_LENGTH:
             flow.payloads = SEQUENCE_LENGTH
             if kept[SEQUENCE_LENGTH - 1].time < flow.hello_time < NEVER:  # too late to be its own
@@ -245,9 +245,3 @@ def stitch(
         _write_row(out, rows, flow, kept[: flow.payloads], heap)
         rows += 1
     return rows, done
-
-
-@entry_point
-def write_ids(index: np.ndarray, ids: Bytes) -> None:
-    for row in range(len(index)):
-        _write_id(ids, row, index[row].hash, index[row].first)
