@@ -88,7 +88,7 @@ def meter(task: Task, rules: Rules) -> Iterator[Parcel]:
 
 
 def reopen(file: StoredFile, reach: Reach, rules: Rules, folder: Location) -> Iterator[Parcel]:
-    """Send the file's flows that are within reach to be stitched, and copy the rest to a new file."""
+    """Send the flows that are within reach to be stitched, and copy the rest to a new file."""
     change = Change()
     for batch in _read(file):
         if (reached := batch.filter(reach.holds(batch))).num_rows:
