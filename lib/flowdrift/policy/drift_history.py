@@ -11,6 +11,8 @@ from flowdrift.policy.drift_state import DRIFTED, State
 
 Row = dict[str, Any]
 
+DAYS_REMEMBERED = 7
+
 
 @dataclass
 class History:
@@ -29,10 +31,10 @@ class History:
         return [row["label"] for row in self.verdicts[day] if row["state"] in DRIFTED]
 
     def since(self, day: date, label: str | None, state: State) -> date | None:
-        """Days on which the class could not be judged do not end a run of drift."""
+        """A few days on which the class could not be judged do not end a run of drift."""
         if state not in DRIFTED:
             return None
-        for earlier in self.days_before(day):
+        for earlier in self.days_before(day)[:DAYS_REMEMBERED]:
             for row in reversed(self.verdicts[earlier]):
                 if row["label"] == label and row["state"] in (State.STABLE, *DRIFTED):
                     return row["since"] or day

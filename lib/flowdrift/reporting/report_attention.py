@@ -47,8 +47,9 @@ def needs_attention(
         notices.append(
             Notice(
                 "mild",
-                f"Recent gaps of an hour or more: {len(data.gaps)}. The longest is {gap['minutes']:,} "
-                f"minutes at sensor {gap['sensor']}, from {gap['gap_start']:%Y-%m-%d %H:%M} UTC.",
+                f"Recent gaps of an hour or more: {len(data.gaps)}. The longest is "
+                f"{gap['minutes']:,} minutes at sensor {gap['sensor']}, "
+                f"from {gap['gap_start']:%Y-%m-%d %H:%M} UTC.",
             )
         )
     return sorted(notices, key=lambda notice: notice.level != "severe")

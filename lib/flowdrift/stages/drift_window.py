@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from flowdrift.errors import ExitStatus, MissingInputError
 from flowdrift.policy.capture_fault import Counters, add_up
 from flowdrift.policy.drift_days import Judge, settling_days
-from flowdrift.policy.drift_history import History, Row
+from flowdrift.policy.drift_history import DAYS_REMEMBERED, History, Row
 from flowdrift.policy.drift_state import DRIFTED, State
 from flowdrift.policy.witnesses import Evidence
 from flowdrift.stages import infer_state
@@ -118,7 +118,7 @@ def _load_judge(context: Context, model: ModelRecord, days: list[date]) -> Judge
     by_paper = settings.rule == "paper"  # its windows chain from the model's first day
 
     verdicts: dict[date, list[Row]] = defaultdict(list)
-    known_days = None if by_paper else needed | set(earlier[-settings.max_window_days :])
+    known_days = None if by_paper else needed | set(earlier[-DAYS_REMEMBERED:])
     columns = ("day", "label", "window_end", "state", "since", "faulty_sensors")
     stored = warehouse.read(DRIFT_WINDOWS, columns, days=known_days, where=own)
     for row in stored.sort_by("window_end").to_pylist():
