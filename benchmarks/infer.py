@@ -3,8 +3,8 @@
 Both go from Delta to Delta on all cores, in one warm Spark session whose start is shown apart.
 The baseline runs the same LS-LSTM weights in eager torch, at its best batch, and writes only a
 label and a confidence; `infer` also writes the runners-up and makes all the counts. Flows are
-synthetic, none repeats, and weights are untrained. The baseline is slow, so it gets fewer flows:
-the rate for each further flow, which leaves out the cost of a job of 1,000, puts both on one scale.
+synthetic, none repeats, and weights are untrained. The baseline is slow, so it gets fewer flows,
+and its time is carried to the other sizes along the line through that job and one of 1,000 flows.
 """
 
 import argparse
@@ -146,53 +146,41 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         context = Context(Settings(warehouse=folder), Warehouse.open(folder, create=True))
         days = {
-            count: add_day(context, count) for count in dict.fromkeys((TINY, few, many // 10, many))
+            count: add_day(context, count)
+            for count in dict.fromkeys((TINY, few // 5, few, many // 10, many))
         }
         skewed = add_day(context, few, skewed=True)
         start = cost(lambda _: context.spark.range(1).count(), FIRST_DAY)
         print(f"Spark's start: {start[0]:.1f} s, on {len(os.sched_getaffinity(0))} cores.")
-        rows = []
-
-        def measure(
-            name: str, job: Callable[[date], None], runs: list[tuple[str, int, date]]
-        ) -> None:
-            job(days[many // 10])  # warms the JVM, and loads the model on every worker
-            fixed = cost(job, days[TINY])
-            for kind, count, day in runs:
-                total = cost(job, day)
-                further = (count - TINY) / (total - fixed)
-                rows.append(
-                    {
-                        "job": f"{name}{kind}",
-                        "flows": count,
-                        "seconds": total[0],
-                        "of which fixed": fixed[0],
-                        "flows/s": round(count / total[0]),
-                        "further flows/s": round(further[0]),
-                        "further flows/CPU-s": round(further[1]),
-                        "driver peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
-                    }
-                )
-
         weights = serve(context, "ls-lstm")
         batch = best_batch(weights)
-        measure(
-            f"predict_batch_udf, batch {batch}",
-            partial(baseline, context, weights, batch),
-            [("", few, days[few])],
-        )
-        measure("infer, LS-LSTM", partial(ours, context), [("", many, days[many])])
-        serve(context, Settings().train.network)
-        runs = [
-            ("", many // 10, days[many // 10]),
-            ("", many, days[many]),
-            (", skewed", few, skewed),
-        ]
-        measure("infer, default network", partial(ours, context), runs)
+        theirs = partial(baseline, context, weights, batch)
+        theirs(days[few // 5])  # warms the JVM and every worker
+        fixed = np.minimum(cost(theirs, days[TINY]), cost(theirs, days[TINY]))
+        each = (cost(theirs, days[few]) - fixed) / (few - TINY)
 
-    for row in rows:
-        row["times the baseline"] = row["further flows/s"] / rows[0]["further flows/s"]
-        row["by CPU time"] = row["further flows/CPU-s"] / rows[0]["further flows/CPU-s"]
+        def row(job: str, flows: int, taken: np.ndarray) -> dict:
+            gain = (fixed + each * (flows - TINY)) / taken
+            return {
+                "job": job,
+                "flows": flows,
+                "seconds": taken[0],
+                "CPU seconds": taken[1],
+                "flows/s": round(flows / taken[0]),
+                "times the baseline": gain[0],
+                "by CPU time": gain[1],
+                "driver peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
+            }
+
+        rows = [row(f"predict_batch_udf, batch {batch}", few, fixed + each * (few - TINY))]
+        job = partial(ours, context)
+        job(skewed)
+        rows.append(row("infer, ls-lstm", many, cost(job, days[many])))
+        network = Settings().train.network
+        serve(context, network)
+        job(skewed)
+        rows += [row(f"infer, {network}", n, cost(job, days[n])) for n in (many // 10, many)]
+        rows.append(row(f"infer, {network}, one address with 80%", few, cost(job, skewed)))
     print_table(rows)
 
 
