@@ -35,8 +35,8 @@ CLASSES = [f"app{number}" for number in range(200)]
 LEARNED = date(2025, 1, 1)
 REPEATS = 3
 
-_BIN = Path(sys.executable).parent
-_JOB = Path(__file__).parent.parent / "jobs/drift_window.py"
+BIN = Path(sys.executable).parent
+JOBS = Path(__file__).parent.parent / "jobs"
 _READ_ONE_ROW = """
 import sys
 from flowdrift.settings import Settings
@@ -109,6 +109,12 @@ def seconds(*command: object) -> float:
     return min(once() for _ in range(REPEATS))
 
 
+def spark_baseline(table: Path) -> float:
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as job:
+        print(_READ_ONE_ROW, file=job, flush=True)
+        return seconds(BIN / "spark-submit", job.name, table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=SIZES, default="small")
@@ -125,13 +131,13 @@ def main() -> None:
                     "flows a day": flows,
                     "days before": days,
                     "rows of counts a day": sum(map(len, counts)),
-                    "flowdrift, s": seconds(_BIN / "flowdrift", "drift-window", *flags),
-                    "spark-submit, s": seconds(_BIN / "spark-submit", _JOB, *flags),
+                    "flowdrift, s": seconds(BIN / "flowdrift", "drift-window", *flags),
+                    "spark-submit, s": seconds(
+                        BIN / "spark-submit", JOBS / "drift_window.py", *flags
+                    ),
                 }
             )
-        (folder / "one_row.py").write_text(_READ_ONE_ROW)
-        table = folder / "0" / DRIFT_WINDOWS.name
-        start = seconds(_BIN / "spark-submit", folder / "one_row.py", table)
+        start = spark_baseline(folder / "0" / DRIFT_WINDOWS.name)
     for row in rows:
         row["times the first"] = row["flowdrift, s"] / rows[0]["flowdrift, s"]
         row["spark-submit / baseline"] = row["spark-submit, s"] / start

@@ -1,0 +1,130 @@
+"""Each stage of a night as it grows: python -m benchmarks.night [--size small|large]
+
+Three warehouses get the same night: at the usual size, at ten times the flows, and at the usual
+size after a long history of small days. Each runs in its own process, on a Spark session that the
+first day has warmed. Flows are synthetic, and one in ten has a name that a rule labels.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.drift import BIN, JOBS, seconds, spark_baseline
+from benchmarks.infer import CLASSES, FIRST_DAY, synthetic_flows
+from flowdrift.cli.output import print_table
+from flowdrift.files.flow_files import FlowFile
+from flowdrift.files.location import Location
+from flowdrift.settings import Settings
+from flowdrift.stages import drift_window, evolve, import_flows, infer, label, nightly, train
+from flowdrift.stages.context import Context, DayRange
+from flowdrift.tables.history import MODELS
+from flowdrift.warehouse.store import Warehouse
+
+SIZES = {"small": (10_000, 30), "large": (50_000, 365)}  # a usual day's flows; days of history
+_FLOWS_OF_AN_OLD_DAY = 400
+_FLOWS_OF_A_VISIT = 20
+
+
+def app_flows(day: date, count: int) -> pa.Table:
+    """Each visit is to one app, which shows in the first lengths of its flows."""
+    flows = synthetic_flows(day, count)
+    apps = np.arange(count) // _FLOWS_OF_A_VISIT % len(CLASSES)
+    lists = flows["sizes"].combine_chunks()
+    sizes, starts = lists.values.to_numpy().copy(), lists.offsets.to_numpy()[:-1]
+    for place in range(3):
+        sizes[starts + place] = 100 + 30 * apps + place
+    names = pa.array([f"{name}.example" for name in CLASSES]).take(
+        pa.array(apps, mask=np.arange(count) % 10 > 0)
+    )
+    return import_flows.with_columns(
+        flows.drop_columns(["flow_id", "day"]),
+        sizes=pa.ListArray.from_arrays(lists.offsets, sizes),
+        server_name=names,
+    )
+
+
+def flow_file(folder: Path, days: Iterable[date], count: int) -> list[FlowFile]:
+    pq.write_table(pa.concat_tables(app_flows(day, count) for day in days), folder / "in.parquet")
+    return [FlowFile(Location.parse(folder / "in.parquet"))]
+
+
+def measure(folder: Path, flows: int, history: int) -> dict[str, float]:
+    rules = folder / "rules.csv"
+    rules.write_text("name,label\n" + "".join(f"{name}.example,{name}\n" for name in CLASSES))
+    settings = Settings.model_validate({"label": {"rules": str(rules)}})
+    context = Context(settings, Warehouse.open(folder / "warehouse", create=True))
+    costs: dict[str, float] = {}
+
+    def timed(name: str, stage: Callable[..., object], *arguments: object, **flags: bool) -> None:
+        before = time.perf_counter()
+        stage(context, *arguments, **flags)
+        costs[f"{name}, s"] = time.perf_counter() - before
+
+    timed("Spark's start", lambda _: context.spark.range(1).count())
+    import_flows.run(context, flow_file(folder, [FIRST_DAY], flows), "")
+    label.run(context, DayRange())
+    timed("train", train.run, DayRange())
+    old_days = [FIRST_DAY + timedelta(number + 1) for number in range(history)]
+    if old_days:
+        import_flows.run(context, flow_file(folder, old_days, _FLOWS_OF_AN_OLD_DAY), "")
+    for stage in (label, infer, drift_window):
+        stage.run(context, DayRange())
+
+    tonight = flow_file(folder, [FIRST_DAY + timedelta(history + 1)], flows)
+    timed("import", import_flows.run, tonight, "")
+    for stage in (label, infer, drift_window):
+        timed(stage.__name__.rpartition(".")[2], stage.run, DayRange())
+    timed("evolve", evolve.run, DayRange(), force=True)
+    timed("report and the rest of nightly", nightly.run)
+    costs["driver's peak, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    where = ("--warehouse", folder / "warehouse")
+    costs["flowdrift nightly, nothing due, s"] = seconds(BIN / "flowdrift", "nightly", *where)
+    submit = (BIN / "spark-submit", JOBS / "nightly.py")
+    costs["spark-submit nightly, nothing due, s"] = seconds(*submit, *where)
+    query = "SELECT label, count(*) FROM predictions WHERE day = '2025-03-01' GROUP BY label"
+    costs["flowdrift sql, one day, s"] = seconds(BIN / "flowdrift", "sql", query, *where)
+    return costs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=SIZES, default="small")
+    flows, history = SIZES[parser.parse_args().size]
+    cases = {
+        f"{flows:,} flows": (flows, 0),
+        f"{10 * flows:,} flows": (10 * flows, 0),
+        f"after {history} days": (flows, history),
+    }
+    results = {}
+    with tempfile.TemporaryDirectory() as name:
+        for number, (case, size) in enumerate(cases.items()):
+            folder = Path(name, str(number))
+            folder.mkdir()
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+                results[case] = apart.submit(measure, folder, *size).result()
+        baseline = spark_baseline(folder / "warehouse" / MODELS.name)
+    print(f"Baseline: spark-submit starts Spark and reads one Delta row in {baseline:.1f} s.")
+    usual, tenfold, _ = results.values()
+    print_table(
+        [
+            {"": cost}
+            | {case: costs[cost] for case, costs in results.items()}
+            | {"tenfold / usual": tenfold[cost] / usual[cost]}
+            for cost in usual
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()
