@@ -33,7 +33,7 @@ SIZES = {"small": (10_000_000, 30), "large": (100_000_000, 365)}  # flows of a d
 USUAL_FLOWS = 1_000_000
 CLASSES = [f"app{number}" for number in range(200)]
 LEARNED = date(2025, 1, 1)
-REPEATS = 3
+REPEATS = 2
 
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).parent.parent / "jobs"
