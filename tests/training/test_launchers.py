@@ -77,7 +77,7 @@ def test_a_killed_rank_fails_the_job_and_the_next_run_resumes(tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_two_hosts_train_together(tmp_path, one_rank):
-    private_network = ["unshare", "--user", "--map-root-user", "--net"]
+    private_network = ["unshare", "--user", "--map-root-user", "--net", "--uts"]
     if not shutil.which("ip") or subprocess.call([*private_network, "true"]):
         pytest.skip("this machine does not allow network namespaces")
     job = make_job(tmp_path, workers=2, hosts=("10.77.0.1:1", "10.77.0.2:1"), interface="link0")

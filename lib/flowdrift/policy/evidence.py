@@ -14,6 +14,7 @@ SURE = 0.9
 _PRIOR_VOTES = 0.001
 _DOUBTS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 _LEAST_STRENGTH = 0.1
+_DECISIVE = 1.0
 _LEAST_STANDARD_ERRORS = 4
 _PURE = 0.95
 _SERVER_FLOWS = 10
@@ -52,8 +53,16 @@ def neighbour_votes(
 
 def client_lift(neighbours: np.ndarray, votes: np.ndarray, best: np.ndarray) -> Lift:
     """Fits, with no label, how far neighbours can be trusted; if not at all, every weight is 1."""
+    lift = _lift(neighbours, votes, votes[votes != NO_CLASS])
+    # Against the share of all answers, a class that soaks up doubtful flows is discounted. That
+    # helps where neighbours are decisive, but in a crowd the bias would outweigh the evidence.
+    return _lift(neighbours, votes, best) if lift.strength >= _DECISIVE else lift
+
+
+def _lift(neighbours: np.ndarray, votes: np.ndarray, everywhere: np.ndarray) -> Lift:
     classes = neighbours.shape[1]
-    share = ((np.bincount(best, minlength=classes) + 1) / (len(best) + classes)).astype(np.float32)
+    counts = np.bincount(everywhere, minlength=classes) + 1
+    share = (counts / counts.sum()).astype(np.float32)
     total = (neighbours.sum(1) + _PRIOR_VOTES).astype(np.float32)
     own = neighbours.astype(np.float32) / total[:, None] / share
     base = _PRIOR_VOTES / total
