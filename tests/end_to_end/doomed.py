@@ -10,6 +10,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from deltalake import DeltaTable
+
 from flowdrift.cli import main
 from flowdrift.files.location import Location
 from flowdrift.tables.history import RUNS
@@ -24,7 +26,7 @@ def die_after(owner, method, describe):
     original = getattr(owner, method)
 
     def doomed(self, *arguments, **options):
-        original(self, *arguments, **options)
+        original(self, *arguments, **options)  # none of these returns anything
         what = describe(self, *arguments)
         writes[what] += 1
         point, seen = f"{what} #{writes[what]}", seen_file.read_text().splitlines()
@@ -45,6 +47,7 @@ for method in ("append", "replace", "upsert", "delete"):
     die_after(Warehouse, method, table_written)
 for method in ("append", "replace", "upsert"):
     die_after(Frames, method, table_written)
+die_after(DeltaTable, "create_write_transaction", lambda table, *_: Path(table.table_uri).name)
 die_after(Location, "write_bytes", lambda file, _: Path(file.path).name)
 
 sys.exit(main(sys.argv[2:]))
