@@ -6,7 +6,7 @@ import pytest
 from flowdrift.backtest.detectors_counts import confidence_counts, evidence_counts
 from flowdrift.policy.witnesses import Witness
 from flowdrift.settings.drift import DriftSettings, InferSettings
-from tests.policy.drift_worlds import APPS, answers, day, with_column
+from tests.policy.drift_worlds import APPS, Update, answers, day, with_column
 
 
 def evidence(flows, **infer):
@@ -41,7 +41,8 @@ def test_the_order_of_flows_changes_no_count():
 
 
 def test_copies_of_a_client_do_not_vouch_for_each_other():
-    flows = answers(day(1), 60, flows=80)
+    strays = [Update(app, 0.04, other, 0.6) for app in APPS for other in APPS[:8]]
+    flows = answers(day(1), 60, flows=80, updates=strays)
     names = [pc.binary_join_element_wise(flows["client"], str(n), "/") for n in range(10)]
     copies = pa.concat_tables(with_column(flows, "client", name) for name in names)
 

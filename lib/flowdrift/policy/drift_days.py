@@ -160,7 +160,9 @@ class Judge:
                 rows = self.evidence.rows.filter(self.history.sound([day]))
                 for_rates.append(rows.filter(~pc.field("label").isin(pa.array(drifted, "string"))))
                 for_shares += [] if drifted else [rows]
-        return Reference(*(Evidence(pa.concat_tables(rows)) for rows in (for_rates, for_shares)))
+        return Reference(
+            *(Evidence(pa.concat_tables(rows).combine_chunks()) for rows in (for_rates, for_shares))
+        )
 
     def _mean_confidence(self, day: date) -> dict[str | None, float]:
         counts = self.confidence.filter(self.history.sound([day]))

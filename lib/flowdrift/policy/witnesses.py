@@ -52,14 +52,14 @@ class Evidence:
     rows: pa.Table
 
     def where(self, condition: pc.Expression) -> "Evidence":
-        return Evidence(self.rows.filter(condition))
+        return Evidence(self.rows.filter(condition).combine_chunks())
 
-    def labels(self, *witnesses: Witness) -> list[str]:
-        return sorted(pc.unique(self._of(*witnesses)["label"]).to_pylist())
+    def labels(self, witness: Witness) -> list[str]:
+        return sorted(pc.unique(self._of(witness)["label"]).to_pylist())
 
     def tally(self, witness: Witness, labels: Sequence[str]) -> Tally:
         wanted = pa.array(labels, pa.string())
-        rows = self._of(witness).filter(pc.field("label").isin(wanted))
+        rows = self._of(witness, labels=wanted).select(["day", "sensor", "label", "flows", "doubt"])
         # A fixed order makes the floating-point sums repeat exactly.
         rows = rows.sort_by([("day", "ascending"), ("sensor", "ascending")])
         index = pc.index_in(rows["label"], wanted).to_numpy()
@@ -70,11 +70,15 @@ class Evidence:
         return Tally(*sums)
 
     def rivals(self, witness: Witness, label: str) -> Counter[str]:
-        rows = self._of(witness).filter(pc.field("label") == label)
+        rows = self._of(witness, labels=pa.array([label]))
         rivals: Counter[str] = Counter()
         for row in rows.select(["rivals", "rival_flows"]).to_pylist():
             rivals.update(dict(zip(row["rivals"], row["rival_flows"], strict=True)))
         return rivals
 
-    def _of(self, *witnesses: Witness) -> pa.Table:
-        return self.rows.filter(pc.field("witness").isin([str(w) for w in witnesses]))
+    def _of(self, witness: Witness, labels: pa.Array | None = None) -> pa.Table:
+        # A mask, since an expression costs milliseconds and a verdict asks dozens of times.
+        keep = pc.equal(self.rows["witness"], str(witness))
+        if labels is not None:
+            keep = pc.and_(keep, pc.is_in(self.rows["label"], labels))
+        return self.rows.filter(keep)
