@@ -2,6 +2,7 @@
 
 import re
 from functools import reduce
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -25,7 +26,7 @@ _PER_FLOW = sorted(
 def run(context: Context, client: str, sensor: str | None) -> Outcome:
     """`client` is a pseudonym, an address, or the name that an imported file gave."""
     flow_ids = _flows_of(context, client.strip(), sensor).localCheckpoint()
-    rows = []
+    rows: list[dict[str, Any]] = []
     with context.ledger.attempt("erase", [None]) as attempt:
         for table in _PER_FLOW:
             erased = context.frames.read(table).join(flow_ids, "flow_id", "left_semi").count()

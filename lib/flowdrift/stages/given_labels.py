@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 _LISTED = 10
 
 
+def _rows_by_day(rows: "DataFrame") -> dict[date, int]:
+    return {row["day"]: row["count"] for row in rows.groupBy("day").count().collect()}
+
+
 def add_labels(context: Context, stage: str, labels: "DataFrame", days: list[date]) -> int:
     """Store those `labels` rows that are new or differ, so that a repeat makes no day stale."""
     stored = context.frames.read(LABELS, days)
     changed = labels.join(stored, [*LABELS.key, "label"], "left_anti").cache()
-    by_day = dict(changed.groupBy("day").count().collect())
+    by_day = _rows_by_day(changed)
     if by_day:
         with context.ledger.attempt(stage, by_day.keys(), [LABELS]) as attempt:
             context.frames.upsert(LABELS, changed, by_day)
@@ -42,7 +46,7 @@ def run(context: Context, file: Location, source: str | None = None) -> Outcome:
     asked = context.spark.createDataFrame(given)
     flows = context.frames.read(FLOWS).select("flow_id", "day", "client", "start_time")
     found = flows.join(asked, "flow_id", "inner").localCheckpoint()
-    by_day = dict(found.groupBy("day").count().collect())
+    by_day = _rows_by_day(found)
     if not by_day:
         raise InputError(
             f"None of the flow ids in {file}, such as {given['flow_id'][0]}, is in this "

@@ -59,8 +59,8 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
             if any(done.values()):
                 rows.append({"table": table.name} | done)
         attempt.counts[None] = {"tables": rows}
-    retired = counted(sum(row["rows_retired"] for row in rows), "row")
-    summary = f"Tidied {counted(len(rows), 'table')}, and retired {retired}."
+    all_retired = counted(sum(row["rows_retired"] for row in rows), "row")
+    summary = f"Tidied {counted(len(rows), 'table')}, and retired {all_retired}."
     return Outcome(
         [summary if rows else "Nothing to tidy."], tables={"tables": rows}, idle=not rows
     )

@@ -1,6 +1,7 @@
 """`label --suggest`: the busiest names that no rule matches, and a rule file drafted from them."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -46,7 +47,7 @@ def run(context: Context, days: DayRange, out: Path) -> Outcome:
         )
 
     suggestions = suggest_rules(counts, min_flows=_MIN_FLOWS)[:_MOST_SUGGESTIONS]
-    rows: list[dict[str, object]] = [
+    rows: list[Mapping[str, object]] = [
         *(
             {"name": str(rule), "label": rule.label, "basis": "in force"}
             for rule in rules.labelling

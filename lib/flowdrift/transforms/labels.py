@@ -43,7 +43,7 @@ def as_labels(flows: DataFrame, *, source: str, rules_version: str | None = None
 def with_rule_label(flows: DataFrame, rules: NameRules) -> DataFrame:
     """The flows that show a server name, with the `label` that the rules give it, or NULL."""
 
-    @F.arrow_udf("string")
+    @F.arrow_udf("string")  # type: ignore[call-overload]
     def label_of(names: pa.Array) -> pa.Array:
         return rules.labels_of(names)
 

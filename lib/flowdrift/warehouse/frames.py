@@ -20,7 +20,6 @@ class Frames:
         return str(self._warehouse.location_of(table))
 
     def read(self, table: Table, days: Collection[date] | None = None) -> DataFrame:
-        """Keeps to the version that is current when an action runs, not when this is called."""
         rows = self._spark.read.format("delta").load(self._path(table))
         return rows if days is None else rows.where(on_days(days))
 
@@ -32,17 +31,12 @@ class Frames:
         writer = _declared(table, rows).write.format("delta").mode("overwrite")
         writer.option("replaceWhere", where).save(self._path(table))
 
-    def replace_days(self, table: Table, rows: DataFrame, days: Collection[date]) -> None:
-        self.replace(table, rows, on_days(days))
-
-    def upsert(
-        self, table: Table, rows: DataFrame, days: Collection[date], changed: str = "true"
-    ) -> None:
-        """Add rows of these days by key. `changed`, over `old` and `new`, limits the updates."""
+    def upsert(self, table: Table, rows: DataFrame, days: Collection[date]) -> None:
+        """Add rows of these days, replacing any that have the same key."""
         same_key = [f"old.{name} = new.{name}" for name in (*table.key, "day")]
         condition = " AND ".join([f"old.{on_days(days)}", *same_key])
         merge = self.delta(table).alias("old").merge(_declared(table, rows).alias("new"), condition)
-        merge.whenMatchedUpdateAll(changed).whenNotMatchedInsertAll().execute()
+        merge.whenMatchedUpdateAll().whenNotMatchedInsertAll().execute()
 
     def delta(self, table: Table) -> DeltaTable:
         return DeltaTable.forPath(self._spark, self._path(table))

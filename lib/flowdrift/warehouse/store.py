@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +21,7 @@ from flowdrift.files.location import Location
 from flowdrift.tables import ALL_TABLES, FORMAT_VERSION
 from flowdrift.tables.declaration import Table
 
-Rows = pa.Table | Iterable[Mapping[str, Any]]
+Rows: TypeAlias = pa.Table | Iterable[Mapping[str, Any]]
 
 _MANIFEST = "warehouse.json"
 _KEY_FILE = "_secrets/pseudonym.key"
