@@ -1,6 +1,6 @@
 """Settings for Spark, labels, the night, alerts and retention."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -17,14 +17,14 @@ class SparkSettings(Section):
 
     @field_validator("conf", mode="before")
     @classmethod
-    def _values_as_spark_spells_them(cls, conf: object) -> object:
+    def _values_as_spark_spells_them(cls, conf: Any) -> Any:
         if not isinstance(conf, dict):
             return conf
-        flat = {}
+        flat: dict[str, str] = {}
         for key, value in conf.items():
             if isinstance(value, dict):  # TOML nests a dotted name that is not in quotes
                 nested = {f"{key}.{inner}": item for inner, item in value.items()}
-                flat |= cls._values_as_spark_spells_them(nested)  # type: ignore[arg-type]
+                flat |= cls._values_as_spark_spells_them(nested)
             else:
                 flat[key] = str(value).lower() if isinstance(value, bool) else str(value)
         return flat

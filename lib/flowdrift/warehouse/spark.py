@@ -29,7 +29,7 @@ _ONE_TASK_PER_CORE = (
 
 def _s3_conf() -> dict[str, str]:
     """Tell Hadoop what Arrow and deltalake read from the environment. It reads the keys itself."""
-    conf = {}
+    conf: dict[str, str] = {}
     if endpoint := s3_endpoint():
         conf |= {"fs.s3a.endpoint": endpoint, "fs.s3a.path.style.access": "true"}
     if region := s3_region():
