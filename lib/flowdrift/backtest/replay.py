@@ -117,11 +117,11 @@ class Replay:
         return in_order(drawn.append_column("label", known), RECENT_SCHEMA)
 
     def _material(self, labels: pa.Table, cap: int, **rest: Any) -> Material:
-        parts = (labels.filter(pc.field("held_out") == side) for side in (False, True))
-        labelled, held_out = divide(
-            *(in_order(part, LABELLED_SCHEMA) for part in parts),
-            fewest=self.settings.train.min_class_flows,
+        labelled, held_out = (
+            in_order(labels.filter(pc.field("held_out") == side), LABELLED_SCHEMA)
+            for side in (False, True)
         )
+        labelled, held_out = divide(labelled, held_out, self.settings.train.min_class_flows)
         fresh_days: Collection[date] = rest.get("fresh_days", ())
         return Material(
             labelled=draw_labelled(labelled, cap, fresh_days),

@@ -1,5 +1,7 @@
 """Arrow flows to Arrow predictions."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -12,7 +14,7 @@ from flowdrift.tables.classification import PREDICTIONS, UNKNOWN
 SCORE_COLUMNS = ("label", "best_label", "confidence", "next_labels", "next_probabilities")
 SCORE_SCHEMA = pa.schema(PREDICTIONS.arrow_schema.field(name) for name in SCORE_COLUMNS)
 
-Flows = pa.Table | pa.RecordBatch
+Flows: TypeAlias = pa.Table | pa.RecordBatch
 
 
 class Scorer:

@@ -30,7 +30,6 @@ class Candidate:
     model: Model
     samples: SampleSet
     decision: gate.Decision
-    strength: float = 0.0
 
 
 def require_classes(material: Material, settings: Settings) -> tuple[str, ...]:
@@ -73,7 +72,6 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
         recent
     )
     rejected = silver.is_unknown(scores)
-    result = None
     for number in range(1, recipe.rounds + 1):
         if is_paper:
             chosen = silver.confident_samples(recent, scores, recipe)
@@ -88,18 +86,16 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
             pa.concat_tables([labelled, chosen.samples]), recipe, settings.train.seed
         )
         log.info(
-            "Fine-tuning on %s silver and %s labelled flows.",
+            "Fine-tuning on %s silver and %s labelled flows (client evidence: %.2f).",
             f"{chosen.samples.num_rows:,}",
             f"{labelled.num_rows:,}",
+            chosen.strength,
         )
         model = _calibrated(fit(start, samples), material, settings, chosen.samples)
-        result = model, samples, chosen.strength
         if number == recipe.rounds or not chosen.samples.num_rows:
             break
         scores = Scorer(model).score(recent)
-    assert result is not None
-    model, samples, strength = result
-    return Candidate(model, samples, _judge(serving, model, material, settings), strength)
+    return Candidate(model, samples, _judge(serving, model, material, settings))
 
 
 def _with_new_classes(serving: Model, material: Material, settings: Settings) -> Model:
@@ -117,7 +113,7 @@ def _labelled(material: Material, model: Model) -> pa.Table:
 
 
 def _calibrated(
-    model: Model, material: Material, settings: Settings, silver: pa.Table | None = None
+    model: Model, material: Material, settings: Settings, known: pa.Table | None = None
 ) -> Model:
     train = settings.train
     return calibrated(
@@ -125,7 +121,7 @@ def _calibrated(
         material.held_out,
         temper=train.calibrate,
         false_rejects=train.false_rejects,
-        silver=silver,
+        silver=known,
     )
 
 

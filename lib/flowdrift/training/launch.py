@@ -108,7 +108,7 @@ def _run_in_executors(job: Job, spark: "SparkContext") -> None:
     import horovod.spark
 
     settings = job.settings
-    is_local = spark.master.startswith("local")
+    is_local = str(spark.master).startswith("local")
     if is_local and settings.workers > spark.defaultParallelism:
         raise SettingsError(
             f"Spark runs {spark.defaultParallelism} tasks at once, too few for {settings.workers} "
