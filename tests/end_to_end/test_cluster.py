@@ -38,6 +38,8 @@ SETTINGS = f"""
 warehouse = "{WAREHOUSE}"
 [[ingest.sources]]
 path = "s3a://operator/captures"
+[evolve]
+when = "always"
 [label]
 rules = "{RULES_FILE}"
 cover_names = ["{COVER_NAME}"]

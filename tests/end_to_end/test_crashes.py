@@ -31,6 +31,7 @@ def clean(spark, tmp_path_factory):
     """The settings, the warehouse before a night that evolves, and the tables after that night."""
     folder = tmp_path_factory.mktemp("crashes")
     config = demo.prepare(folder)
+    config.write_text(config.read_text() + '[evolve]\nwhen = "always"')
     first, second = write_samples(SCENARIO, folder)
     shutil.copy(first, folder / "inbox")
     assert main(["nightly", "--config", str(config)]) == 0
@@ -93,16 +94,16 @@ def test_killed_while_scoring_and_finished_by_the_next_run(clean, tmp_path):
 @pytest.mark.slow
 def test_the_driver_its_jvm_or_a_worker_killed_in_mid_stage(clean, tmp_path):
     night, random, kills = Night(clean, tmp_path), Random(0), []
-    for victim, stage in [
-        (v, s) for s in ("Reading", "Scoring") for v in ("daemon", "java", "bin")
-    ]:
+    # Spark retries the task of a dead Python worker and ends the night, so that victim is last.
+    victims = [("bin", "Reading"), ("java", "Reading"), ("java", "Scoring"), ("bin", "Scoring")]
+    for victim, stage in [*victims, ("daemon", "Scoring")]:
         run = night.start()
-        if any(stage in line or "Fine-tuning" in line for line in run.stderr):
+        if any(stage in line for line in run.stderr):
             kills += _kill_one(psutil.Process(run.pid), victim, after=random.uniform(0, 2))
         run.communicate()
         night.assert_readers_see_whole_things()
     print(f"{len(kills)} kills: {kills}")
-    assert len(kills) >= 4
+    assert len(kills) == 5
     assert main(night.arguments) == 0
     night.assert_as_if_clean()
 

@@ -22,6 +22,7 @@ from flowdrift.warehouse.store import Warehouse
 _MARK = "# Written by `flowdrift demo`, which replaces this folder each time that it runs."
 _SETTINGS = f"""{_MARK}
 warehouse = "warehouse"
+key_file = "demo.key"
 
 [[ingest.sources]]
 path = "inbox"
@@ -44,6 +45,8 @@ def prepare(folder: Path) -> Path:
         raise SettingsError(f"{folder} holds files that are not the demo's. Name a new folder.")
     (folder / "inbox").mkdir(parents=True)
     config.write_text(_SETTINGS)
+    # The key decides which clients are held out, so a random one would vary the demo's figures.
+    (folder / "demo.key").write_text("No secret: these subscribers are made up.\n")
     return config
 
 

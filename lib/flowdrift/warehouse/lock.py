@@ -17,11 +17,12 @@ from pathlib import Path
 
 import psutil
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake import CommitProperties, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError
 
 from flowdrift.errors import ExitStatus, WarehouseError
 from flowdrift.files.location import Location
+from flowdrift.warehouse.store import ensure_table
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,10 @@ LEASE_SECONDS = 600.0
 _RENEWALS_PER_LEASE = 10
 _NO_ROWS = pa.table({"unused": pa.array([], pa.bool_())})
 _PROPERTIES = {"delta.logRetentionDuration": "interval 1 day", "delta.checkpointInterval": "20"}
+
+
+# On a full disk the release cannot be written, yet this process may go on to another command.
+_running_here: list[str] = []
 
 
 def _process_space() -> str:
@@ -58,20 +63,15 @@ class Holder:
         if self.space != _process_space():
             return time.time() < self.expires
         birth = _birth(self.pid)
-        return birth is not None and abs(birth - self.birth) < 2
+        if birth is None or abs(birth - self.birth) >= 2:
+            return False
+        return self.pid != os.getpid() or self.command in _running_here
 
 
 class _Lease:
     def __init__(self, warehouse: Location) -> None:
         self._warehouse = warehouse
-        where = warehouse / "_lock"
-        self._table = DeltaTable.create(
-            where.delta_uri,
-            _NO_ROWS.schema,
-            mode="ignore",
-            configuration=_PROPERTIES,
-            storage_options=where.delta_options,
-        )
+        self._table = ensure_table(warehouse / "_lock", _NO_ROWS.schema, configuration=_PROPERTIES)
 
     def holder(self) -> Holder | None:
         self._table.update_incremental()
@@ -136,10 +136,12 @@ def write_lock(
         target=lease.renew_until, args=(stop, me, lease_seconds), daemon=True
     )
     renewer.start()
+    _running_here.append(command)
     try:
         yield
     finally:
+        _running_here.remove(command)
         stop.set()
         renewer.join()
-        with suppress(DeltaError, OSError):  # on a full disk, our exit frees it
+        with suppress(DeltaError, OSError):
             lease.commit(None)

@@ -5,6 +5,7 @@ import json
 import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -14,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.fs as pafs
-from deltalake import DeltaTable, write_deltalake
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake.exceptions import CommitFailedError
 
 from flowdrift.errors import SettingsError, WarehouseError
 from flowdrift.files.location import Location
@@ -38,6 +40,20 @@ def on_days(days: Iterable[date]) -> str:
     """A predicate that both Spark and deltalake understand."""
     listed = ", ".join(f"'{day.isoformat()}'" for day in sorted(days))
     return f"day IN ({listed})" if listed else "1 = 0"
+
+
+def ensure_table(where: Location, schema: pa.Schema, **details: Any) -> DeltaTable:
+    """Open a table, which is made first if need be. Two runs may try at the same moment."""
+    with suppress(CommitFailedError):
+        return DeltaTable.create(
+            where.delta_uri,
+            schema,
+            mode="ignore",
+            storage_options=where.delta_options,
+            commit_properties=CommitProperties(max_commit_retries=0),
+            **details,
+        )
+    return DeltaTable(where.delta_uri, storage_options=where.delta_options)
 
 
 @dataclass(frozen=True)
@@ -81,14 +97,12 @@ class Warehouse:
                 field.with_metadata({"comment": column.comment})
                 for field, column in zip(table.arrow_schema, table.columns, strict=True)
             )
-            DeltaTable.create(
-                self.location_of(table).delta_uri,
+            ensure_table(
+                self.location_of(table),
                 commented,
-                mode="ignore",
                 partition_by=list(table.partition_by),
                 description=table.comment,
                 configuration=_properties(table),
-                storage_options=self.location.delta_options,
             )
         manifest = {"format_version": FORMAT_VERSION, "time_zone": self.time_zone}
         (self.location / _MANIFEST).write_bytes(json.dumps(manifest).encode())
