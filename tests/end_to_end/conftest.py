@@ -37,7 +37,7 @@ def configure(demo_run, tmp_path, monkeypatch):
 
     def add(text):
         settings = (folder / "flowdrift.toml").read_text()
-        for name in ("inbox", "name_rules.csv", "demo.key"):
+        for name in ("inbox", "name_rules.csv"):
             settings = settings.replace(f'"{name}"', f'"{folder / name}"')
         (tmp_path / "settings.toml").write_text(f"{settings}\n{text}")
         monkeypatch.setenv("FLOWDRIFT_CONFIG", str(tmp_path / "settings.toml"))

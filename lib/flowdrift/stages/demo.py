@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from flowdrift.errors import FlowdriftError, SettingsError
+from flowdrift.files.location import Location
 from flowdrift.settings.loading import load_settings
 from flowdrift.stages import nightly
 from flowdrift.stages.context import Context
@@ -17,12 +18,11 @@ from flowdrift.synthetic.traffic import COVER_NAME, UPDATED_APPS, Scenario
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.lock import write_lock
-from flowdrift.warehouse.store import Warehouse
+from flowdrift.warehouse.store import KEY_FILE, Warehouse
 
 _MARK = "# Written by `flowdrift demo`, which replaces this folder each time that it runs."
 _SETTINGS = f"""{_MARK}
 warehouse = "warehouse"
-key_file = "demo.key"
 
 [[ingest.sources]]
 path = "inbox"
@@ -46,7 +46,7 @@ def prepare(folder: Path) -> Path:
     (folder / "inbox").mkdir(parents=True)
     config.write_text(_SETTINGS)
     # The key decides which clients are held out, so a random one would vary the demo's figures.
-    (folder / "demo.key").write_text("No secret: these subscribers are made up.\n")
+    Location.parse(folder / "warehouse" / KEY_FILE).write_bytes(b"These subscribers are made up.")
     return config
 
 

@@ -26,7 +26,7 @@ from flowdrift.tables.declaration import Table
 Rows: TypeAlias = pa.Table | Iterable[Mapping[str, Any]]
 
 _MANIFEST = "warehouse.json"
-_KEY_FILE = "_secrets/pseudonym.key"
+KEY_FILE = "_secrets/pseudonym.key"
 _KEY_BYTES = 32
 _STATISTICS_COLUMNS = ("start_time", "end_time", "given_at", "sensor", "model_id", "label")
 
@@ -109,7 +109,7 @@ class Warehouse:
 
     def pseudonym_key(self, key_file: str | None = None) -> bytes:
         """The secret behind `client` and `flow_id`, made on first use. Call it under the lock."""
-        where = Location.parse(key_file) if key_file else self.location / _KEY_FILE
+        where = Location.parse(key_file) if key_file else self.location / KEY_FILE
         witness = self.location / "pseudonym_key.check"
         if not where.exists() and not witness.exists():
             where.write_bytes(secrets.token_hex(_KEY_BYTES).encode(), private=True)
