@@ -24,6 +24,7 @@ from tests.snapshots import differing_tables, snapshot
 
 SCENARIO = Scenario(day_count=2, update_on=2, clients=200)
 FLOWS_A_DAY = 1400
+DRIVER, JVM, WORKER = "nightly", "--add-opens", "pyspark.daemon"  # words of their commands
 
 
 @pytest.fixture(scope="module")
@@ -95,11 +96,11 @@ def test_killed_while_scoring_and_finished_by_the_next_run(clean, tmp_path):
 def test_the_driver_its_jvm_or_a_worker_killed_in_mid_stage(clean, tmp_path):
     night, random, kills = Night(clean, tmp_path), Random(0), []
     # Spark retries the task of a dead Python worker and ends the night, so that victim is last.
-    victims = [("bin", "Reading"), ("java", "Reading"), ("java", "Scoring"), ("bin", "Scoring")]
-    for victim, stage in [*victims, ("daemon", "Scoring")]:
+    victims = [(victim, stage) for stage in ("Reading", "Scoring") for victim in (DRIVER, JVM)]
+    for victim, stage in [*victims, (WORKER, "Scoring")]:
         run = night.start()
-        if any(stage in line for line in run.stderr):
-            kills += _kill_one(psutil.Process(run.pid), victim, after=random.uniform(0, 2))
+        assert any(stage in line for line in run.stderr)
+        kills += _kill_one(psutil.Process(run.pid), victim, after=random.uniform(0, 1))
         run.communicate()
         night.assert_readers_see_whole_things()
     print(f"{len(kills)} kills: {kills}")
@@ -110,14 +111,14 @@ def test_the_driver_its_jvm_or_a_worker_killed_in_mid_stage(clean, tmp_path):
 
 def _kill_one(driver, word, after):
     """Kill the youngest process of the run whose command holds `word`, as soon as there is one."""
-    with suppress(psutil.NoSuchProcess):
-        while driver.status() != psutil.STATUS_ZOMBIE:
-            family = [driver] if word == "bin" else driver.children(recursive=True)
+    while driver.status() != psutil.STATUS_ZOMBIE:
+        with suppress(psutil.NoSuchProcess):
+            family = [driver, *driver.children(recursive=True)]
             if found := [p for p in family if word in " ".join(p.cmdline())]:
                 time.sleep(after)
                 max(found, key=psutil.Process.create_time).kill()
                 return [word]
-            time.sleep(0.1)
+        time.sleep(0.1)
     return []
 
 
