@@ -7,14 +7,19 @@ from flowdrift.errors import FlowdriftError
 
 # Spark and deltalake wrap the cause in their own exceptions, and keep only its text.
 _RAISED_IN_A_TASK = re.compile(r"^flowdrift\.errors\.(\w+): (.+)$", re.MULTILINE)
+_JVM_DIED = (
+    "Spark's JVM died, perhaps for lack of memory. Run the command again; it goes on where it "
+    "stopped."
+)
 _MACHINE_TROUBLE = {
     "No space left on device": "A disk is full. Free some space, then run the command again.",
     "OutOfMemoryError": "Spark ran out of memory. Raise spark.driver.memory, or on a cluster "
     "spark.executor.memory, then run the command again.",
     "Python worker exited unexpectedly": "A Spark worker died, perhaps for lack of memory. "
     "Run the command again; it goes on where it stopped.",
-    "Answer from Java side is empty": "Spark's JVM died, perhaps for lack of memory. "
-    "Run the command again; it goes on where it stopped.",
+    "JAVA_GATEWAY_EXITED": "Spark's JVM did not start; its own words, if any, are above. Check "
+    "that `java -version` shows 17 or later, and the memory in spark.conf.",
+    "Answer from Java side is empty": _JVM_DIED,
 }
 
 
@@ -27,6 +32,8 @@ def explain_failure(error: Exception) -> FlowdriftError | None:
     for sign, explanation in _MACHINE_TROUBLE.items():
         if sign in text:
             return FlowdriftError(explanation)
+    if type(error.__cause__ or error).__name__ == "Py4JNetworkError":
+        return FlowdriftError(_JVM_DIED)
     if isinstance(error, OSError):
         return FlowdriftError(f"{text}. Check the path, its permissions and the storage behind it.")
     return None

@@ -114,7 +114,8 @@ def _kill_one(driver, word, after):
     while driver.status() != psutil.STATUS_ZOMBIE:
         with suppress(psutil.NoSuchProcess):
             family = [driver, *driver.children(recursive=True)]
-            if found := [p for p in family if word in " ".join(p.cmdline())]:
+            living = [p for p in family if p.status() != psutil.STATUS_ZOMBIE]
+            if found := [p for p in living if word in " ".join(p.cmdline())]:
                 time.sleep(after)
                 max(found, key=psutil.Process.create_time).kill()
                 return [word]
