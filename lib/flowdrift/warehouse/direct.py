@@ -63,7 +63,9 @@ def share_out(
     files = files.select(["partition.day", "num_records", "path"]).to_pylist()
     files = sorted(tuple(file.values()) for file in files if file["partition.day"] in days)
     total = sum(rows for _, rows, _ in files)
-    size = min(max(total / cores, _FEWEST_TASK_ROWS), _MOST_TASK_ROWS)
+    # Whole waves of tasks, so that no core waits idle for the last one.
+    waves = max(1, math.ceil(total / cores / _MOST_TASK_ROWS))
+    size = max(total / cores / waves, _FEWEST_TASK_ROWS)
     shares: list[Share] = []
     filled = 0.0
     for day, rows, path in files:
