@@ -2,7 +2,6 @@
 #   docker build -f infra/Dockerfile -t flowdrift:0.1.0 .
 FROM python:3.11-slim-bookworm
 
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends default-jre-headless cmake g++ make procps tini \
     && rm -rf /var/lib/apt/lists/*

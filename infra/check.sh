@@ -5,16 +5,21 @@ cd "$(dirname "$0")"
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/flowdrift/infra-checks
 
 if [ ! -e "$tools/ready" ]; then
-    micromamba create -q -y -p "$tools/conda" -c conda-forge hadolint shellcheck
+    micromamba create -q -y -p "$tools/conda" -c conda-forge shellcheck
     python3 -m venv "$tools/python"
-    "$tools/python/bin/pip" install -q kubernetes-validate apache-airflow-task-sdk \
+    "$tools/python/bin/pip" install -q dockerfile-parse kubernetes-validate apache-airflow-task-sdk \
         apache-airflow-providers-standard
     touch "$tools/ready"
 fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-"$tools/conda/bin/hadolint" Dockerfile
+"$tools/python/bin/python" -c 'import os, dockerfile_parse
+for step in dockerfile_parse.DockerfileParser("Dockerfile").structure:
+    if step["instruction"] == "COPY":
+        assert all(os.path.exists(f"../{name}") for name in step["value"].split()[:-1]), step
+    if step["instruction"] == "RUN":
+        print(step["value"])' | "$tools/conda/bin/shellcheck" --shell sh -
 "$tools/conda/bin/shellcheck" ./*.sh ../.ci/run
 "$tools/python/bin/kubernetes-validate" --strict kubernetes.yaml
 
