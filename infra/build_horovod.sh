@@ -29,7 +29,8 @@ build_wheel() {
     export HOROVOD_WITHOUT_TENSORFLOW=1 HOROVOD_WITHOUT_MXNET=1
     export CMAKE_POLICY_VERSION_MINIMUM=3.5
     export CXXFLAGS="-include string -include cstdint -include stdexcept"  # gcc 13 lacks them
-    export MAKEFLAGS="-j$(nproc)"
+    MAKEFLAGS=-j$(nproc)
+    export MAKEFLAGS
 
     "$python" -m pip download -q --no-deps --no-binary :all: --no-build-isolation \
         -d "$work" "horovod==$version"
