@@ -81,7 +81,7 @@ def training(
 
     def eager() -> None:
         for rows in torch.randperm(count, device=device).split(BATCH):
-            noise = torch.rand(len(rows), plain.noise_width, device=device)
+            noise = plain.noise(torch.rand(len(rows), plain.noise_width, device=device), 1)
             optimizer.zero_grad()
             functional.cross_entropy(plain(tokens[rows], noise), truth[rows]).backward()
             optimizer.step()

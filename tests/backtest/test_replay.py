@@ -12,7 +12,7 @@ from flowdrift.backtest.replay import Replay
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import PAPER_RECIPE
 from flowdrift.settings.loading import load_settings
-from tests.training.made_up_flows import DAYS, day_of_flows, four_days, with_column
+from tests.training.made_up_flows import DAYS, day_of_flows, four_days, labelled, with_column
 
 FLOWS = four_days()
 QUICK = {"min_steps": 150}
@@ -90,6 +90,24 @@ def test_an_unknown_app_is_rejected_and_stays_out_of_the_silver(frozen):
     assert row["unknown_caught"] > 0.8
     assert row["unknown_in_silver"] < 0.05
     assert row["recall"]["maps"] > 0.95
+
+
+def test_a_few_labels_make_a_class_of_an_app_that_the_model_had_learned_to_reject(frozen):
+    class FewLabels(Replay):
+        def _given_labels(self, way, model, flows, labels):
+            games = flows.filter((pc.field("truth") == "game") & ~pc.field("held_out"))
+            return labelled(games.filter(pc.field("day") == DAYS[2]).slice(0, 16))
+
+    games = [day_of_flows(day, apps=("game",), clients=100) for day in DAYS[1:]]
+    flows = pa.concat_tables([FLOWS, *games])
+
+    _, rejecting, taught = FewLabels(flows, Calendar.of(flows), REPLAY.settings).run(
+        "default", frozen
+    )
+
+    assert rejecting["unknown_caught"] > 0.95
+    assert taught["recall"]["game"] > 0.95
+    assert taught["after_rejection"] > 0.9
 
 
 def test_the_command_writes_tables_json_and_a_chart(cli, tmp_path):

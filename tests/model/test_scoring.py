@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,10 @@ from torch.nn import functional
 from flowdrift.errors import WarehouseError
 from flowdrift.model.calibration import calibrated
 from flowdrift.model.dense import Dense
+from flowdrift.model.lookups import Lookup, gathered, plain_gathered
 from flowdrift.model.model import NETWORKS, Calibration, Model
 from flowdrift.model.scorer import SCORE_SCHEMA, Scorer
 from flowdrift.model.sequences import Sequences
-from flowdrift.model.trigrams import plain_pooled_trigrams, pooled_trigrams
 from tests.training.made_up_flows import APPS, DAYS, day_of_flows, labelled, with_column
 
 both_networks = pytest.mark.parametrize("network", NETWORKS)
@@ -100,18 +101,25 @@ def test_no_flows_give_no_scores(network):
     assert Scorer(opinionated(network, ("a", "b"))).score(FLOWS.slice(0, 0)).num_rows == 0
 
 
-def test_compiled_pooling_has_the_values_and_gradients_of_plain_torch():
+def test_compiled_look_ups_have_the_values_and_gradients_of_plain_torch():
     torch.manual_seed(0)
-    table = torch.randn(9, 3, 16, requires_grad=True)
+    tables = [torch.randn(9, *shape, requires_grad=True) for shape in ((3, 16), (5,), (5,), (2,))]
     tokens = torch.randint(9, (50, 12), dtype=torch.int32)
-    upstream = torch.randn(50, 16)
+    lookups = [
+        Lookup(tables[1], tokens[:, :3], 16),
+        Lookup(tables[2], tokens[:, 3:6], 16),
+        Lookup(tables[3], tokens[:, 6:], 31),
+    ]
+    upstream = torch.randn(50, 43)
 
-    fast, plain = (pool(table, tokens, 4) for pool in (pooled_trigrams, plain_pooled_trigrams))
+    fast, plain = (way(tables[0], tokens, 4, lookups) for way in (gathered, plain_gathered))
 
     torch.testing.assert_close(fast, plain)
     torch.testing.assert_close(
-        *(torch.autograd.grad(each, table, upstream) for each in (fast, plain))
+        *(torch.autograd.grad(each, tables, upstream) for each in (fast, plain))
     )
+    with torch.no_grad():
+        torch.testing.assert_close(gathered(tables[0], tokens, 4, lookups), plain)
 
 
 @pytest.mark.parametrize("shape", [(5, 9), (9, 5)])
@@ -125,7 +133,9 @@ def test_dense_has_the_gradients_of_a_linear_layer(shape):
 
 @both_networks
 def test_a_model_is_the_same_bytes_after_a_round_trip(network):
-    model = Model(opinionated(network).network, ("=a", "ü", "c", "d"), Calibration(1.5, 2.25))
+    model = Model(
+        opinionated(network).network, ("=a", "ü", "c", "d"), Calibration(1.5, 2.25, {"ü": 1.0})
+    )
 
     loaded = Model.from_bytes(model.to_bytes())
 
@@ -133,10 +143,30 @@ def test_a_model_is_the_same_bytes_after_a_round_trip(network):
     assert Scorer(loaded).score(FLOWS) == Scorer(model).score(FLOWS)
 
 
+@pytest.mark.parametrize(
+    ("network", "label", "confidences"),
+    [
+        ("burstnet", "maps", [0.913844, 0.883879, 0.854977]),
+        ("ls-lstm", "unknown", [0.413328, 0.405056, 0.405879]),
+    ],
+)
+def test_a_model_of_format_1_gives_the_answers_that_it_gave_then(network, label, confidences):
+    """The files hold tiny networks with random weights, written by release 0.1.0."""
+    blob = (Path(__file__).parent / "released" / f"{network}-format-1.safetensors").read_bytes()
+    sizes = [[517, -1448, -1448, -104, 93, 400, -2900], [180, -900, 126, -51, 700], [33]]
+    gaps = [[0.0, 20, 1, 0, 5, 0, 300], [0.0, 3, 3, 900, 2], [0.0]]
+
+    for model in (opened := Model.from_bytes(blob), Model.from_bytes(opened.to_bytes())):
+        scores = Scorer(model).score(pa.table({"sizes": sizes, "gaps_ms": gaps}))
+
+        assert scores["confidence"].to_pylist() == pytest.approx(confidences, abs=1e-5)
+        assert scores["label"].to_pylist() == [label] * 3
+
+
 def test_other_bytes_and_broken_or_newer_models_are_refused():
     diverged = opinionated("burstnet")
     diverged.network.head.bias.data[0] = float("nan")
-    newer = safetensors.torch.save({"x": torch.ones(1)}, {"flowdrift": json.dumps({"format": 2})})
+    newer = safetensors.torch.save({"x": torch.ones(1)}, {"flowdrift": json.dumps({"format": 99})})
 
     for blob, problem in [
         (b"junk", "not the weights"),
@@ -160,6 +190,19 @@ def test_calibration_cools_an_overconfident_model_and_rejects_the_stated_share()
         0.1, abs=0.01
     )
     assert scores["best_label"] == Scorer(model).score(flows)["best_label"]
+
+
+def test_a_class_whose_own_labelled_flows_have_a_low_energy_is_not_rejected_wholesale():
+    model = opinionated("burstnet")
+    flows = with_column(labelled(FLOWS), "label", Scorer(model).best_labels(FLOWS))
+
+    def most_rejected(**given):
+        fitted = calibrated(model, flows, temper=False, false_rejects=0.8, **given)
+        scores = Scorer(fitted).score(flows).to_pandas()
+        return (scores["label"] == "unknown").groupby(scores["best_label"]).mean().max()
+
+    assert most_rejected() > 0.8
+    assert most_rejected(labelled=flows) < 0.5
 
 
 def test_a_faultless_or_barely_tested_model_keeps_its_temperature():

@@ -30,8 +30,8 @@ def scores(best=TRUTH, confidence=0.95, unknown=NOBODY):
     )
 
 
-def choose(recent=RECENT, scored=None, strangers=NOBODY):
-    return evidence_samples(recent, scored or scores(), APPS, EvolveSettings(), strangers)
+def choose(recent=RECENT, scored=None, strange=NOBODY):
+    return evidence_samples(recent, scored or scores(), APPS, EvolveSettings(), 0.95 * strange)
 
 
 @given(st.lists(st.tuples(st.integers(-1, 2), st.integers(0, 30), st.integers(-1, 2)), min_size=1))
@@ -70,14 +70,23 @@ def test_clients_that_say_nothing_give_no_silver(clients):
     assert (silver.samples.num_rows, silver.strength) == (0, 0)
 
 
-def test_a_stranger_turns_silver_only_once_the_model_and_its_neighbours_agree_on_it():
-    def strangers_kept(scored):
-        kept = choose(scored=scored, strangers=IS_FIRST).samples["flow_id"].to_pylist()
-        return sum(name.endswith("/0") for name in kept)
+def test_a_strange_flow_among_a_known_apps_flows_is_taken_for_an_update():
+    silver = choose(scored=scores(confidence=np.where(IS_FIRST, 0.4, 0.95)), strange=IS_FIRST)
 
-    assert strangers_kept(scores(confidence=np.where(IS_FIRST, 0.4, 0.95))) == 0
-    assert strangers_kept(scores(np.where(IS_FIRST, np.roll(TRUTH, 8), TRUTH))) == 0
-    assert strangers_kept(scores()) == IS_FIRST.sum()
+    assert "unknown" not in silver.samples["reason"].to_pylist()
+    assert silver.samples["label"].to_pylist() == TRUTH.tolist()
+
+
+def test_flows_of_a_new_app_weigh_for_no_class_though_one_of_them_passes_for_a_known_app():
+    is_new = TRUTH == "shop"
+
+    silver = choose(scored=scores(np.where(is_new, "mail", TRUTH)), strange=is_new & ~IS_FIRST)
+
+    new = silver.samples.filter(is_new & ~IS_FIRST).to_pylist()
+    assert {(r["reason"], r["label"], *r["classes"], r["other_weight"]) for r in new} == {
+        ("unknown", "unknown", "unknown", 0)
+    }
+    assert silver.samples.filter(~is_new)["label"].to_pylist() == TRUTH[~is_new].tolist()
 
 
 def test_labelled_flows_vote_and_mark_their_server_but_are_not_silver():

@@ -12,6 +12,7 @@ from flowdrift.settings.learning import PAPER_RECIPE, Schedule, TrainSettings
 from flowdrift.training.fitting import fit
 from flowdrift.training.launch import launch
 from flowdrift.training.loop import Ranks, Trainer, weighted_loss
+from flowdrift.training.optimizer import orthogonalised
 from flowdrift.training.samples import SampleSet, shard_of
 from tests.training.jobs import make_job
 from tests.training.made_up_flows import APPS, DAYS, day_of_flows, labelled
@@ -22,11 +23,33 @@ SAMPLES = labelled_samples(labelled(day_of_flows(DAYS[0])))
 def test_the_loss_is_cross_entropy_for_a_label_and_teaches_nothing_for_even_weights():
     logits, truth = torch.randn(5, 4, requires_grad=True), torch.tensor([0, 1, 2, 3, 0])
 
-    labels = weighted_loss(logits, functional.one_hot(truth).float())
+    labels = weighted_loss(logits, functional.one_hot(truth).float().log())
     (gradient,) = torch.autograd.grad(weighted_loss(logits, torch.full((5, 4), 3.0)).sum(), logits)
 
     torch.testing.assert_close(labels, functional.cross_entropy(logits, truth, reduction="none"))
     assert gradient.abs().max() < 1e-6
+
+
+def test_a_weight_on_unknown_lowers_every_logit():
+    logits = torch.randn(5, 4, requires_grad=True)
+    only_unknown = torch.tensor([[0, 0, 0, 0, 1.0]] * 5).log()
+
+    (gradient,) = torch.autograd.grad(weighted_loss(logits, only_unknown).sum(), logits)
+
+    assert (gradient > 0).all()
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
+def test_an_orthogonal_step_keeps_the_directions_and_evens_out_their_sizes(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    uneven = left @ torch.logspace(0, -1.3, 8).diag() @ right
+
+    sizes = left.T @ orthogonalised(uneven) @ right.T
+
+    torch.testing.assert_close(sizes, sizes.diag().diag(), atol=1e-4, rtol=0)
+    assert 0 < sizes.diag().max() < 2 * sizes.diag().min()
+    assert not orthogonalised(torch.zeros(shape)).any()
 
 
 @pytest.mark.parametrize("network", NETWORKS)
@@ -44,7 +67,7 @@ def test_training_learns_the_apps_and_repeats_exactly(network):
 def test_an_epoch_sees_every_sample_once():
     samples = SampleSet.of(SAMPLES.slice(0, 403), Schedule(batch=100, min_steps=0), seed=0)
     model, seen = Model.untrained("burstnet", APPS), []
-    shard = shard_of(samples.rows, model)
+    shard = shard_of(samples.rows, model, samples.plan)
     model.network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].tolist()))
 
     Trainer(model.network, shard, samples.plan, Ranks(), torch.device("cpu")).run_epoch()

@@ -46,7 +46,8 @@ def measure(truth: pa.ChunkedArray, scores: pa.RecordBatch, classes: Collection[
 
 
 def measure_silver(samples: pa.Table, flows: pa.Table, classes: Collection[str]) -> Row:
-    silver = samples.filter(~pc.field("reason").isin(LABEL_SOURCES)).select(["flow_id", "label"])
+    is_weak_label = ~pc.field("reason").isin([*LABEL_SOURCES, UNKNOWN])
+    silver = samples.filter(is_weak_label).select(["flow_id", "label"])
     truth = flows.select(["flow_id", "truth"]).to_pandas()
     joined = truth.merge(silver.to_pandas(), how="left", on="flow_id")
     is_silver, has_truth = joined["label"].notna(), joined["truth"].notna()

@@ -6,15 +6,15 @@ a request which grows by a few bytes in an update is still recognised.
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowdrift.model.dense import Dense
+from flowdrift.model.dense import Dense, packed, product
+from flowdrift.model.lookups import Lookup, gathered
 from flowdrift.model.network import FLOW_LENGTH, PACKET_TOKENS, PADDING, Network, packet_tokens
-from flowdrift.model.trigrams import pooled_trigrams
 
 _COARSE_STEP = 16
 _COARSE_PACKETS = PACKET_TOKENS // _COARSE_STEP + 1
@@ -25,9 +25,16 @@ _GAP_STEPS = 16
 # What training hides, as shares. Gaps go for a whole flow at once, since some sources have none.
 _HIDE_EXACT = 0.45
 _HIDE_WHOLE = 0.15
+_BLUR_SIDE = 0.2  # an update of the app or of its server changes all that one side sends
 _HIDE_GAPS = 0.25
-_DROP_CHANNELS = 0.1
 _DROP_HIDDEN = 0.25
+
+
+class _Tables(NamedTuple):
+    packets: Tensor
+    """Each packet token's embedding; the coarse tokens follow the exact."""
+    trigrams: Tensor
+    coarse_bursts: Tensor
 
 
 class BurstNet(Network):
@@ -43,6 +50,7 @@ class BurstNet(Network):
         bursts: int = 8,
         gaps: int = 8,
         hidden: int = 256,
+        smoothing: int = 3,
     ) -> None:
         super().__init__()
         self.shape = {
@@ -52,6 +60,7 @@ class BurstNet(Network):
             "bursts": bursts,
             "gaps": gaps,
             "hidden": hidden,
+            "smoothing": smoothing,
         }
 
         def table(rows: int, width: int = embedding, scale: float = 0.1) -> nn.Parameter:
@@ -66,7 +75,8 @@ class BurstNet(Network):
         self.trigram = Dense(embedding, 3 * channels)
         self.hidden = Dense(channels + (packets + bursts) * embedding + 4 * gaps, hidden)
         self.head = Dense(hidden, classes)
-        self._noise_parts = [FLOW_LENGTH, bursts, 1, channels, hidden]
+        self._noise_parts = [FLOW_LENGTH, bursts, 1, 1, hidden]
+        self._token_parts = [FLOW_LENGTH, bursts, bursts, gaps]
         self.noise_width = sum(self._noise_parts)
 
     def tokens(self, sizes: Tensor, gaps_ms: Tensor) -> Tensor:
@@ -93,50 +103,76 @@ class BurstNet(Network):
         )
 
     def features(self, tokens: Tensor, noise: Tensor | None = None) -> Tensor:
-        return self._features(*self._tables(), tokens, noise)
+        if noise is None:
+            return self.hidden(self._inputs(self._tables(), tokens)).relu()
+        *hiding, kept = noise.split(self._noise_parts, 1)
+        inputs = self._inputs(self._tables(), self._blurred(tokens, *hiding))
+        return self.hidden(inputs).relu() * kept
 
+    def noise(self, uniform: Tensor, strength: float) -> Tensor:
+        hiding, of_hidden = uniform.tensor_split([-self.shape["hidden"]], 1)
+        dropped = strength * _DROP_HIDDEN
+        return torch.cat([hiding / strength, (of_hidden >= dropped) / (1 - dropped)], 1)
+
+    def matrices(self) -> list[Tensor]:
+        return [self.hidden.weight]
+
+    @torch.no_grad()
     def folded(self) -> Callable[[Tensor], Tensor]:
-        with torch.no_grad():
-            return partial(self._features, *self._tables())
+        weight = packed(self.hidden.weight, self.cpu_batch)
+        tables = self._tables()
+        return lambda tokens: product(
+            self._inputs(tables, tokens), weight, self.hidden.bias
+        ).relu_()
 
-    def _tables(self) -> tuple[Tensor, Tensor]:
-        """Each packet token's embedding and trigram rows; the coarse tokens follow the exact."""
-        coarse = self.coarse_packet.unsqueeze(1).expand(-1, _COARSE_STEP, -1).flatten(0, 1)
-        embeddings = torch.cat([self.exact_packet + coarse[:PACKET_TOKENS], self.coarse_packet])
-        return embeddings, self.trigram(embeddings).unflatten(1, (3, -1))
+    def _tables(self) -> _Tables:
+        coarse = _smoothed(self.coarse_packet, self.shape["smoothing"])
+        spread = coarse.unsqueeze(1).expand(-1, _COARSE_STEP, -1).flatten(0, 1)
+        packets = torch.cat([self.exact_packet + spread[:PACKET_TOKENS], coarse])
+        return _Tables(
+            packets,
+            self.trigram(packets).unflatten(1, (3, -1)),
+            _smoothed(self.coarse_burst, self.shape["smoothing"]),
+        )
 
-    def _features(
-        self, embeddings: Tensor, trigrams: Tensor, tokens: Tensor, noise: Tensor | None = None
-    ) -> Tensor:
-        shape = self.shape
-        bursts = shape["bursts"]
-        packets, exact, coarse, gaps = tokens.split([FLOW_LENGTH, bursts, bursts, shape["gaps"]], 1)
-        if noise is not None:
-            of_packets, of_bursts, of_gaps, of_channels, of_hidden = noise.split(
-                self._noise_parts, 1
-            )
-            blurred = (of_packets < _HIDE_EXACT) & (packets != PADDING)
-            packets = torch.where(blurred, PACKET_TOKENS + packets // _COARSE_STEP, packets)
-            packets = packets.masked_fill(of_packets < _HIDE_WHOLE, PADDING)
-            exact = exact * (of_bursts >= _HIDE_EXACT)
-            coarse = coarse.masked_fill(of_bursts < _HIDE_WHOLE, _BURST_STEPS)
-            gaps = gaps * (of_gaps >= _HIDE_GAPS)
-        pooled = pooled_trigrams(trigrams, functional.pad(packets, (0, 2), value=PADDING), PADDING)
-        if noise is not None:
-            pooled = _dropout(pooled, of_channels, _DROP_CHANNELS)
-        parts = [
-            pooled,
-            _rows(embeddings, packets[:, : shape["packets"]]),
-            _rows(self.exact_burst, exact) + _rows(self.coarse_burst, coarse),
-            _rows(self.gap, gaps),
+    def _inputs(self, tables: _Tables, tokens: Tensor) -> Tensor:
+        packets, exact, coarse, gaps = tokens.split(self._token_parts, 1)
+        first = Lookup(tables.packets, packets[:, : self.shape["packets"]], self.shape["channels"])
+        bursts = Lookup(self.exact_burst, exact, first.end)
+        lookups = [
+            first,
+            bursts,
+            Lookup(tables.coarse_bursts, coarse, bursts.column),
+            Lookup(self.gap, gaps, bursts.end),
         ]
-        features = self.hidden(torch.cat(parts, dim=1)).relu()
-        return features if noise is None else _dropout(features, of_hidden, _DROP_HIDDEN)
+        padded = functional.pad(packets, (0, 2), value=PADDING)
+        return gathered(tables.trigrams, padded, PADDING, lookups)
+
+    def _blurred(
+        self, tokens: Tensor, of_packets: Tensor, of_bursts: Tensor, of_gaps: Tensor, side: Tensor
+    ) -> Tensor:
+        packets, exact, coarse, gaps = tokens.split(self._token_parts, 1)
+        of_packets = _with_side(of_packets, packets > PADDING, side)
+        of_bursts = _with_side(of_bursts, coarse > _BURST_STEPS, side)
+        is_coarse = (of_packets < _HIDE_EXACT) & (packets != PADDING)
+        packets = torch.where(is_coarse, PACKET_TOKENS + packets // _COARSE_STEP, packets)
+        parts = [
+            packets.masked_fill(of_packets < _HIDE_WHOLE, PADDING),
+            exact * (of_bursts >= _HIDE_EXACT),
+            coarse.masked_fill(of_bursts < _HIDE_WHOLE, _BURST_STEPS),
+            gaps * (of_gaps >= _HIDE_GAPS),
+        ]
+        return torch.cat(parts, 1)
 
 
-def _rows(table: Tensor, tokens: Tensor) -> Tensor:
-    return functional.embedding(tokens, table).flatten(1)
+def _smoothed(table: Tensor, reach: int) -> Tensor:
+    """Each row blended with those near it, so that what one size teaches reaches similar ones."""
+    places = torch.arange(len(table), device=table.device)
+    band = (reach + 1 - (places - places.unsqueeze(1)).abs()).clamp(min=0).to(table.dtype)
+    return band / band.norm(dim=1).max() @ table
 
 
-def _dropout(values: Tensor, noise: Tensor, share: float) -> Tensor:
-    return values * ((noise >= share) / (1 - share))
+def _with_side(noise: Tensor, from_client: Tensor, of_side: Tensor) -> Tensor:
+    """In some flows, lowers the noise of one side until all its exact lengths are hidden."""
+    is_blurred = (of_side < 2 * _BLUR_SIDE) & (from_client == (of_side < _BLUR_SIDE))
+    return torch.where(is_blurred, noise * _HIDE_EXACT, noise)

@@ -11,9 +11,18 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """inputs @ weight.T + bias, with no gradient."""
-    if inputs.is_cuda or not _HAS_ONEDNN or inputs.numel() == 0:
+    if inputs.numel() == 0:
+        return inputs.new_zeros(len(inputs), len(weight))
+    if inputs.is_cuda or not _HAS_ONEDNN:
         return functional.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def packed(weight: Tensor, rows: int) -> Tensor:
+    """A fixed weight in the layout that `product` otherwise makes anew at every call."""
+    if weight.is_cuda or not _HAS_ONEDNN:
+        return weight
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), rows)
 
 
 class Dense(nn.Linear):

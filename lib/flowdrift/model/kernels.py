@@ -9,9 +9,9 @@ _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 @_compiled
 def trigram_max(table: np.ndarray, tokens: np.ndarray, padding: int, best: np.ndarray) -> None:
-    """best[flow] = max(best[flow], sum of table[token, offset] over each trigram of the flow)."""
+    """Raise the start of each row of `best` to table[token, offset] summed over any trigram."""
     for flow in range(len(tokens)):
-        row, top = tokens[flow], best[flow]
+        row, top = tokens[flow], best[flow, : table.shape[2]]
         for at in range(len(row) - 2):
             if row[at] != padding:
                 first, second, third = (
@@ -31,7 +31,7 @@ def trigram_argmax(
 ) -> None:
     """As trigram_max, and notes where each winning trigram starts."""
     for flow in range(len(tokens)):
-        row, top, start = tokens[flow], best[flow], where[flow]
+        row, top, start = tokens[flow], best[flow, : table.shape[2]], where[flow]
         for at in range(len(row) - 2):
             if row[at] != padding:
                 first, second, third = (
@@ -56,6 +56,56 @@ def trigram_gradient(
             if at >= 0:
                 for offset in range(3):
                     gradient[tokens[flow, at + offset], offset, channel] += upstream[flow, channel]
+
+
+@_compiled
+def look_up(table: np.ndarray, tokens: np.ndarray, column: int, out: np.ndarray) -> None:
+    """Add the rows of each flow's tokens, side by side, to its row of `out` from `column` on."""
+    width = table.shape[1]
+    for flow in range(len(tokens)):
+        for place in range(tokens.shape[1]):
+            source, target = table[tokens[flow, place]], out[flow, column + place * width :]
+            for unit in range(width):
+                target[unit] += source[unit]
+
+
+@_compiled
+def look_up_gradient(
+    upstream: np.ndarray, tokens: np.ndarray, column: int, gradient: np.ndarray
+) -> None:
+    width = gradient.shape[1]
+    for flow in range(len(tokens)):
+        for place in range(tokens.shape[1]):
+            source, target = upstream[flow, column + place * width :], gradient[tokens[flow, place]]
+            for unit in range(width):
+                target[unit] += source[unit]
+
+
+@_compiled
+def top_classes(probabilities: np.ndarray, top: np.ndarray, classes: np.ndarray) -> None:
+    """Each row's greatest values, in order, and their columns. It spoils `probabilities`."""
+    # As integers, positive floats keep their order, and their maximum vectorises.
+    bits = probabilities.view(np.int32)
+    for flow in range(len(bits)):
+        row = bits[flow]
+        for place in range(top.shape[1]):
+            best = np.int64(-1)
+            for column in range(len(row)):
+                best = max(best, np.int64(row[column]) << 32 | (len(row) - 1 - column))
+            winner = len(row) - 1 - (best & 0xFFFFFFFF)
+            top[flow, place], classes[flow, place] = probabilities[flow, winner], winner
+            row[winner] = -1
+
+
+@_compiled
+def fill_rows(lengths: np.ndarray, values: np.ndarray, rows: np.ndarray) -> None:
+    """Start each row with its list, which is cut to fit."""
+    start = 0
+    for flow in range(len(lengths)):
+        row, own = rows[flow], values[start:]
+        for place in range(min(lengths[flow], len(row))):
+            row[place] = own[place]
+        start += lengths[flow]
 
 
 @njit(inline="always", fastmath=True, error_model="numpy")
@@ -122,4 +172,9 @@ def warm_up() -> None:
     trigram_max(table, tokens, 0, best)
     trigram_argmax(table, tokens, 0, best, where)
     trigram_gradient(best, tokens, where, table)
+    look_up(best, tokens[:, :1].copy(), 0, best)
+    look_up_gradient(best, tokens[:, :1].copy(), 0, best)
+    top_classes(best, best.copy(), where)
+    for rows in (best, where):
+        fill_rows(where[0, :0], rows[0], rows)
     lstm_cell(0, 0, 0, best, best, tokens, best, best, best)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from flowdrift.model.dense import Dense, product
+from flowdrift.model.dense import Dense, packed, product
 from flowdrift.model.network import PACKET_TOKENS, PADDING, Network, packet_tokens
 
 _ROWS_IN_CACHE = 256
@@ -33,6 +33,9 @@ class LsLstm(Network):
         present = (tokens != PADDING).unsqueeze(2)
         return (states * present).sum(1) / present.sum(1).clamp(min=1)
 
+    def matrices(self) -> list[Tensor]:
+        return list(self.lstm.all_weights[0][:2])
+
     def folded(self) -> Callable[[Tensor], Tensor]:
         if self.head.weight.is_cuda:
             return self.features
@@ -49,7 +52,7 @@ class _FoldedLstm:
             network.embedding.weight.detach(),
             weights["weight_ih_l0"].T,
         )
-        self.from_state = weights["weight_hh_l0"]
+        self.from_state = packed(weights["weight_hh_l0"], _ROWS_IN_CACHE)
 
     def __call__(self, tokens: Tensor) -> Tensor:
         places = torch.arange(1, tokens.shape[1] + 1, dtype=tokens.dtype)

@@ -1,7 +1,7 @@
 """A trained classifier, and its one file: safetensors with a JSON description."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import safetensors.torch
 import torch
@@ -14,7 +14,7 @@ from flowdrift.model.network import Network
 
 NETWORKS: dict[str, type[BurstNet] | type[LsLstm]] = {BurstNet.name: BurstNet, LsLstm.name: LsLstm}
 _METADATA_KEY = "flowdrift"  # one key, because safetensors writes several in no fixed order
-_FORMAT = 1
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,15 @@ class Calibration:
     """Logits are divided by this before the softmax."""
     reject_below: float | None = None
     """A flow whose energy (log-sum-exp of the logits) is lower is `unknown`. None rejects none."""
+    class_limits: dict[str, float] = field(default_factory=dict)
+    """Lower limits for the flows whose likeliest class is one of these."""
 
 
 @dataclass(frozen=True)
 class Model:
     network: Network
     classes: tuple[str, ...]
-    calibration: Calibration = Calibration()
+    calibration: Calibration = field(default_factory=Calibration)
 
     @classmethod
     def untrained(cls, network: str, classes: tuple[str, ...], seed: int = 0) -> "Model":
@@ -66,6 +68,8 @@ class Model:
             raise WarehouseError("A newer flowdrift trained this model. Upgrade flowdrift.")
         if not all(value.isfinite().all() for value in weights.values()):
             raise WarehouseError("The model's weights are not finite. Roll back to another model.")
+        if description["format"] == 1 and description["network"] == BurstNet.name:
+            description["shape"]["smoothing"] = 0
         classes = tuple(description["classes"])
         network = NETWORKS[description["network"]](len(classes), **description["shape"])
         network.load_state_dict(weights)

@@ -35,10 +35,18 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def features(self, tokens: Tensor, noise: Tensor | None = None) -> Tensor:
-        """`noise` holds noise_width uniform numbers for each flow, and is given in training.
+        """In training, `noise` holds one row of `self.noise` for each flow."""
 
-        Dropout reads it in place of a generator, so that it is the same on any number of ranks.
+    def noise(self, uniform: Tensor, strength: float) -> Tensor:
+        """What to hide in training, from rows of noise_width uniform numbers.
+
+        Dropout reads this in place of a generator, so that it is the same on any number of ranks.
         """
+        return uniform
+
+    @abstractmethod
+    def matrices(self) -> list[Tensor]:
+        """The weights that multiply their inputs, unlike the tables that are looked up."""
 
     @abstractmethod
     def folded(self) -> Callable[[Tensor], Tensor]:

@@ -1,6 +1,7 @@
 """Sequences in host memory to each flow's likeliest classes, on the CPU or a GPU. Only torch."""
 
 import copy
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -37,19 +38,23 @@ class Ranker:
     def rank(self, sizes: Tensor, gaps_ms: Tensor) -> Ranking:
         if self._device.type == "cuda" and len(sizes):
             return self._rank_on_gpu(sizes, gaps_ms)
-        return self.rank_tokens(self._network.tokens(sizes, gaps_ms))
+        batch = self._network.cpu_batch
+        return self._rank_batches(
+            map(self._network.tokens, sizes.split(batch), gaps_ms.split(batch))
+        )
 
     @torch.no_grad()
     def rank_tokens(self, tokens: Tensor) -> Ranking:
-        batches = tokens.to(self._device).split(self._network.cpu_batch)
-        ranked = [self._rank_features(self._features(batch)) for batch in batches]
+        return self._rank_batches(tokens.split(self._network.cpu_batch))
+
+    def _rank_batches(self, batches: Iterable[Tensor]) -> Ranking:
+        ranked = [self._rank_features(self._features(each.to(self._device))) for each in batches]
         return Ranking(*(torch.cat(parts).cpu() for parts in zip(*ranked, strict=True)))
 
     def _rank_features(self, features: Tensor) -> Ranking:
         # Always float32: half precision cannot tell 0.997 from 0.996.
         logits = self._network.head(features.float())
-        top = (logits / self._temperature).softmax(1).topk(min(_RANKED, logits.shape[1]))
-        return Ranking(top.values, top.indices, logits.logsumexp(1))
+        return Ranking(*_likeliest((logits / self._temperature).softmax(1)), logits.logsumexp(1))
 
     def _rank_on_gpu(self, sizes: Tensor, gaps_ms: Tensor) -> Ranking:
         ranked = []
@@ -76,3 +81,15 @@ class Ranker:
 
         error = (whole(sizes, gaps_ms).probabilities - half(sizes, gaps_ms).probabilities).abs()
         return Replay(half if error.max() <= _HALF_TOLERANCE else whole)
+
+
+def _likeliest(probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    shape = (len(probabilities), min(_RANKED, probabilities.shape[1]))
+    if probabilities.is_cuda:
+        return probabilities.topk(shape[1])
+
+    from flowdrift.model.kernels import top_classes
+
+    top, classes = torch.empty(shape), torch.empty(shape, dtype=torch.int32)
+    top_classes(probabilities.numpy(), top.numpy(), classes.numpy())
+    return top, classes

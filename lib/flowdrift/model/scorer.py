@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from flowdrift.model.memory import reuse_freed_memory
 from flowdrift.model.model import Model
 from flowdrift.model.ranking import Ranker, Ranking
 from flowdrift.model.sequences import Sequences
@@ -21,17 +22,20 @@ class Scorer:
     """Folds the model's weights once; keep it for as long as the model serves."""
 
     def __init__(self, model: Model, device: str = "cpu", *, skip_repeats: bool = True) -> None:
+        reuse_freed_memory()
         self.model = model
         self._names = pa.array([*model.classes, UNKNOWN])
-        self._ranker = Ranker(model.network, model.calibration.temperature, device)
+        calibration = model.calibration
+        usual = -np.inf if calibration.reject_below is None else calibration.reject_below
+        self._limits = np.array([calibration.class_limits.get(c, usual) for c in model.classes])
+        self._ranker = Ranker(model.network, calibration.temperature, device)
         self._skip_repeats = skip_repeats and model.network.repeats_are_common and device == "cpu"
 
     def score(self, flows: Flows) -> pa.RecordBatch:
         """SCORE_COLUMNS for flows with `sizes` and, if known, `gaps_ms`."""
         probabilities, classes, energy = (each.numpy() for each in self._rank(flows))
-        answers = best = classes[:, 0].copy()
-        if (least := self.model.calibration.reject_below) is not None:
-            answers = np.where(energy < least, len(self.model.classes), best)
+        best = classes[:, 0].copy()
+        answers = np.where(energy < self._limits[best], len(self.model.classes), best)
         offsets = np.arange(len(best) + 1, dtype=np.int32) * np.int32(classes.shape[1] - 1)
         columns = [
             self._names.take(answers),
@@ -44,6 +48,11 @@ class Scorer:
 
     def best_labels(self, flows: Flows) -> np.ndarray:
         return np.array(self.model.classes, dtype=object)[self._rank(flows).classes[:, 0].numpy()]
+
+    def strangeness(self, flows: Flows) -> np.ndarray:
+        """From 0 to 1: over a half for an `unknown` flow, and 0 if the model rejects none."""
+        _, classes, energy = self._rank(flows)
+        return (torch.from_numpy(self._limits)[classes[:, 0]] - energy).sigmoid().numpy()
 
     def features(self, flows: Flows) -> torch.Tensor:
         """What the last layer sees: flows that are close here look alike to the model."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from flowdrift.model.kernels import fill_rows
 from flowdrift.model.network import FLOW_LENGTH
 
 
@@ -21,7 +22,7 @@ class Sequences:
     def from_arrow(cls, flows: pa.Table | pa.RecordBatch) -> "Sequences":
         sizes = _dense(flows["sizes"], np.int32, 0)
         if "gaps_ms" in flows.column_names:
-            gaps_ms = np.nan_to_num(_dense(flows["gaps_ms"], np.float32, -1), copy=False, nan=-1)
+            gaps_ms = _dense(flows["gaps_ms"], np.float32, -1)
         else:
             gaps_ms = np.full(sizes.shape, -1, np.float32)
         return cls(torch.from_numpy(sizes), torch.from_numpy(gaps_ms))
@@ -29,9 +30,8 @@ class Sequences:
 
 def _dense(lists: pa.Array | pa.ChunkedArray, dtype: type, padding: int) -> np.ndarray:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    if lengths.max(initial=0) > FLOW_LENGTH:
-        lists = pc.list_slice(lists, 0, FLOW_LENGTH)
+    values = pc.list_flatten(lists).fill_null(padding).to_numpy().astype(dtype)
+    values[np.isnan(values)] = padding
     dense: np.ndarray = np.full((len(lists), FLOW_LENGTH), padding, dtype)
-    filled = np.arange(FLOW_LENGTH, dtype=np.int32) < lengths[:, None]
-    dense[filled] = pc.list_flatten(lists).fill_null(padding).to_numpy()
+    fill_rows(lengths.astype(np.int32), values, dense)
     return dense

@@ -11,10 +11,12 @@ import pandas as pd
 
 NO_CLASS = -1
 SURE = 0.9
+LIKELY = 0.6
 _PRIOR_VOTES = 0.001
 _DOUBTS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 _LEAST_STRENGTH = 0.1
 _DECISIVE = 1.0
+_OUTVOTED = 4
 _LEAST_STANDARD_ERRORS = 4
 _PURE = 0.95
 _SERVER_FLOWS = 10
@@ -51,12 +53,28 @@ def neighbour_votes(
     return counts
 
 
-def client_lift(neighbours: np.ndarray, votes: np.ndarray, best: np.ndarray) -> Lift:
+def client_lift(neighbours: np.ndarray, votes: np.ndarray) -> Lift:
     """Fits, with no label, how far neighbours can be trusted; if not at all, every weight is 1."""
-    lift = _lift(neighbours, votes, votes[votes != NO_CLASS])
-    # Against the share of all answers, a class that soaks up doubtful flows is discounted. That
-    # helps where neighbours are decisive, but in a crowd the bias would outweigh the evidence.
-    return _lift(neighbours, votes, best) if lift.strength >= _DECISIVE else lift
+    return _lift(neighbours, votes, votes[votes != NO_CLASS])
+
+
+def wary_lift(neighbours: np.ndarray, votes: np.ndarray, best: np.ndarray) -> Lift:
+    """For the votes of a model that has not met these flows. The last class is `unknown`.
+
+    A few flows of a new app pass for a known one, and would vouch for the rest. So a class counts
+    for less where it has fewer votes than is usual for it, or far fewer than `unknown`. And against
+    the share of all `best` answers, a class that soaks up doubtful flows is discounted.
+    """
+    lift = client_lift(neighbours, votes)
+    if lift.strength < _DECISIVE:
+        return lift  # in a crowd, the bias of those corrections would outweigh the evidence
+    voters = np.flatnonzero(votes != NO_CLASS)
+    company = pd.Series(neighbours[voters, votes[voters]]).groupby(votes[voters]).median()
+    usual = company.reindex(range(neighbours.shape[1] - 1), fill_value=1).clip(lower=1)
+    counts = neighbours.astype(np.float32)
+    known, unknown = counts[:, :-1], counts[:, -1:]
+    known *= np.minimum(known / np.maximum(usual.to_numpy(np.float32), unknown / _OUTVOTED), 1)
+    return _lift(counts, votes, best)
 
 
 def _lift(neighbours: np.ndarray, votes: np.ndarray, everywhere: np.ndarray) -> Lift:

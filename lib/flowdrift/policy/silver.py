@@ -16,8 +16,8 @@ from flowdrift.tables.learning import SILVER_SAMPLES
 
 _COPIED = ["flow_id", "day", "client", "sizes", "gaps_ms"]
 _CHOICE = ["reason", "label", "classes", "weights", "other_weight"]
+_REASONS = ("client", "server", UNKNOWN)
 SAMPLE_SCHEMA = pa.schema(SILVER_SAMPLES.arrow_schema.field(name) for name in _COPIED + _CHOICE)
-_RECOGNISED = 0.6
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def labelled_samples(labelled: pa.Table) -> pa.Table:
 
 def confident_samples(recent: pa.Table, scores: pa.RecordBatch, settings: EvolveSettings) -> Silver:
     """The paper's rule (section III-B): a sure answer becomes a label."""
-    chosen = (scores["confidence"].to_numpy() > settings.confident_above) & ~is_unknown(scores)
+    chosen = scores["confidence"].to_numpy() > settings.confident_above
     chosen &= _flags(recent["label"].is_null()) & _is_used(recent, settings)
     reasons = pa.repeat("confident", int(chosen.sum()))
     return Silver(_certain(recent.filter(chosen), reasons, scores["best_label"].filter(chosen)))
@@ -44,28 +44,35 @@ def evidence_samples(
     scores: pa.RecordBatch,
     classes: Sequence[str],
     settings: EvolveSettings,
-    strangers: np.ndarray,
+    strangeness: np.ndarray,
+    *,
+    is_first: bool = True,
+    is_last: bool = True,
 ) -> Silver:
     """Weigh each unlabelled flow by its client's other flows and by its server.
 
-    `strangers` marks flows that may be of no known class. One is kept only if `scores` are fairly
-    sure of a class, and its surroundings speak for the same.
+    `unknown` is weighed like a class, and `strangeness` is the model's probability for it. In the
+    last round, a flow that all evidence makes surely `unknown` gives no weight to any class.
     """
     if not recent.num_rows:
         return Silver(SAMPLE_SCHEMA.empty_table())
-    names = pa.array(classes, pa.string())
-    best, labels = _numbers(scores["best_label"], names), _numbers(recent["label"], names)
-    confidence = scores["confidence"].to_numpy()
-    is_labelled = _flags(recent["label"].is_valid())
-    is_sure = (confidence > evidence.SURE) & ~is_unknown(scores)
+    names, unknown = pa.array([*classes, UNKNOWN], pa.string()), len(classes)
+    ranked, chances = _ranking(scores, names, strangeness)
+    labels, is_labelled = _numbers(recent["label"], names), _flags(recent["label"].is_valid())
+    is_strange = strangeness > 0.5
+    best = np.where(is_strange, unknown, ranked[:, 0])
+    is_sure = is_strange | (chances[:, 0] > (evidence.SURE if is_first else evidence.LIKELY))
     votes = np.where(is_labelled, labels, np.where(is_sure, best, NO_CLASS))
 
     clients = _numbers(recent["client"], pc.unique(recent["client"]).drop_null())
     seconds = recent["start_time"].cast(pa.int64()).to_numpy() // 10**6
     neighbours = evidence.neighbour_votes(
-        clients, seconds, votes, len(classes), settings.neighbour_seconds
+        clients, seconds, votes, len(names), settings.neighbour_seconds
     )
-    lift = evidence.client_lift(neighbours, votes, np.where(labels == NO_CLASS, best, labels))
+    if is_first:
+        lift = evidence.wary_lift(neighbours, votes, np.where(labels == NO_CLASS, best, labels))
+    else:
+        lift = evidence.client_lift(neighbours, votes)
 
     servers = _numbers(recent["server_ip"], pc.unique(recent["server_ip"]).drop_null())
     is_other = (labels == NO_CLASS) & (is_labelled | _flags(recent["server_name"].is_valid()))
@@ -74,18 +81,18 @@ def evidence_samples(
     own, at = lift.own, (served, by_server[served])
     own[at] = evidence.SERVER_WEIGHT * (own[at] + lift.base[served]) - lift.base[served]
 
-    ranked, chances = _ranking(scores, names)
-    weights = np.take_along_axis(own, ranked, 1) + lift.base[:, None]
-    is_recognised = (confidence > _RECOGNISED) & (weights[:, 0] > 1)
-    chosen = ~is_labelled & own.any(1) & (~strangers | is_recognised) & _is_used(recent, settings)
-
+    chosen = ~is_labelled & own.any(1) & _is_used(recent, settings)
     rows = np.arange(len(best))
-    likeliest = ranked[rows, (chances * weights).argmax(1)][chosen]
+    beliefs = chances * (np.take_along_axis(own, ranked, 1) + lift.base[:, None])
+    is_stranger = (beliefs[:, -1] > evidence.SURE * beliefs.sum(1))[chosen]
+    likeliest = np.where(is_stranger, unknown, ranked[rows, beliefs[:, :-1].argmax(1)][chosen])
     own, base = own[chosen], lift.base[chosen]
+    if is_last:
+        own[is_stranger], base[is_stranger] = np.arange(len(names)) == unknown, 0
     flows, weighted = own.nonzero()
     offsets = np.searchsorted(flows, np.arange(len(own) + 1)).astype(np.int32)
     choice = [
-        pa.array(["client", "server"]).take(np.isin(rows, served)[chosen].astype(np.int8)),
+        pa.array(_REASONS).take(np.where(is_stranger, 2, np.isin(rows, served)[chosen])),
         names.take(likeliest),
         pa.ListArray.from_arrays(offsets, names.take(weighted)),
         pa.ListArray.from_arrays(offsets, own[flows, weighted] + base[flows]),
@@ -94,13 +101,17 @@ def evidence_samples(
     return Silver(_samples(recent.filter(chosen), choice), lift.strength)
 
 
-def _ranking(scores: pa.RecordBatch, names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each flow's likeliest classes, and their probabilities."""
+def _ranking(
+    scores: pa.RecordBatch, names: pa.Array, strangeness: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each flow's likeliest classes and then `unknown`, and their probabilities."""
     others = _numbers(scores["next_labels"].flatten(), names).reshape(scores.num_rows, -1)
     chances = scores["next_probabilities"].flatten().to_numpy().reshape(others.shape)
+    if_known = np.column_stack([scores["confidence"].to_numpy(), chances])
+    best = _numbers(scores["best_label"], names)
     return (
-        np.column_stack([_numbers(scores["best_label"], names), others]),
-        np.column_stack([scores["confidence"].to_numpy(), chances]),
+        np.column_stack([best, others, np.full_like(best, len(names) - 1)]),
+        np.column_stack([if_known * (1 - strangeness[:, None]), strangeness]),
     )
 
 
@@ -123,10 +134,6 @@ def _is_used(recent: pa.Table, settings: EvolveSettings) -> np.ndarray | bool:
         uniform_hash(f"{name}/split" for name in recent["flow_id"].to_pylist())
         > settings.unused_share
     )
-
-
-def is_unknown(scores: pa.RecordBatch) -> np.ndarray:
-    return _flags(pc.equal(scores["label"], UNKNOWN))
 
 
 def _flags(values: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -11,18 +11,22 @@ MAX_WORKERS = 24  # the shards of a training set
 
 
 class Schedule(Section):
-    epochs: int = Field(default=20, ge=1)
+    epochs: int = Field(default=30, ge=1)
     """Passes over the samples."""
-    min_steps: int = Field(default=200, ge=0)
+    min_steps: int = Field(default=300, ge=0)
     """A small set gets smaller batches and more epochs, until it has this many steps."""
-    batch: int = Field(default=512, ge=MAX_WORKERS)
-    """Samples in one step, over all workers together."""
-    learning_rate: float = Field(default=0.012, gt=0)
-    """AdamW's highest rate."""
+    batch: int = Field(default=8192, ge=MAX_WORKERS)
+    """The most samples in one step, over all workers together."""
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """muon takes orthogonal steps in the dense layers, and AdamW's in the rest."""
+    learning_rate: float = Field(default=0.02, gt=0)
+    """The highest rate."""
     anneal: bool = True
     """Warm the rate up, then lower it to zero. If false, it is constant."""
     weight_decay: float = Field(default=0.2, ge=0)
-    """AdamW's weight decay."""
+    """The share of each weight that a step takes off, over the rate."""
+    noise: float = Field(default=1.0, gt=0, le=2)
+    """Scales how much of each flow, and of its own features, `burstnet` loses in training."""
 
 
 class TrainSettings(Schedule):
@@ -54,9 +58,13 @@ class TrainSettings(Schedule):
 
 class EvolveSettings(Schedule):
     epochs: int = Field(default=8, ge=1)
-    """Passes over the samples in each round."""
-    learning_rate: float = Field(default=0.008, gt=0)
-    """AdamW's highest rate."""
+    """Passes over the samples in the last round. Earlier rounds take half."""
+    min_steps: int = Field(default=200, ge=0)
+    """As `train.min_steps`."""
+    weight_decay: float = Field(default=0.3, ge=0)
+    """As `train.weight_decay`."""
+    noise: float = Field(default=0.6, gt=0, le=2)
+    """As `train.noise`."""
     when: Literal["severe_class", "model", "always"] = "severe_class"
     """Evolve on a severe class or whole-model drift; on whole-model drift only; or every night."""
     silver: Literal["evidence", "confident"] = "evidence"
@@ -88,6 +96,8 @@ PAPER_RECIPE = EvolveSettings(
     epochs=50,
     min_steps=0,
     batch=500,
+    optimizer="adamw",
+    noise=1,
     learning_rate=0.0025,
     anneal=False,
     weight_decay=0,

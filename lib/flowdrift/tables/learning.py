@@ -19,7 +19,8 @@ SILVER_SAMPLES = Table(
             "reason",
             "string",
             "Why it was chosen. A label: analyst, gold or rule. Silver: client (its other flows), "
-            "server (nearly pure) or confident (the paper's rule).",
+            "server (nearly pure) or confident (the paper's rule). Or unknown: the flow is judged "
+            "to be of no class, and only teaches the model to reject its like.",
         ),
         Column("label", "string", "The label; for silver, the likeliest class given all evidence."),
         Column("classes", "array<string>", "The classes that have a weight of their own."),

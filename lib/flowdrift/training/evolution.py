@@ -18,6 +18,8 @@ from flowdrift.model.scorer import Scorer
 from flowdrift.policy import gate, silver
 from flowdrift.policy.material import Material, learnable_classes
 from flowdrift.settings import Settings
+from flowdrift.settings.learning import EvolveSettings
+from flowdrift.tables.classification import UNKNOWN
 from flowdrift.training.samples import SampleSet
 
 Fit = Callable[[Model, SampleSet], Model]
@@ -62,28 +64,28 @@ def train(material: Material, serving: Model | None, settings: Settings, fit: Fi
 
 def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> Candidate | None:
     """None if nothing outside the model speaks: training on its own answers only does harm."""
-    recipe, recent = settings.evolve, material.recent
-    start = _with_new_classes(serving, material, settings)
-    labelled = _labelled(material, start)
+    recipe, seed = settings.evolve, settings.train.seed
+    model = _with_new_classes(serving, material, settings)
+    labelled = _labelled(material, model)
     has_news = labelled.num_rows > 0 and material.has_new_labels
-
-    is_paper = recipe.silver == "confident"
-    scores = Scorer(replace(serving, calibration=Calibration()) if is_paper else serving).score(
-        recent
+    brief = recipe.model_copy(
+        update={"epochs": -(-recipe.epochs // 2), "min_steps": recipe.min_steps // 2}
     )
-    rejected = silver.is_unknown(scores)
+
+    voter = serving
+    if has_news and recipe.silver == "evidence" and material.recent.num_rows:
+        # Or the many flows that the model rejects would outvote the few labels that name them.
+        log.info("Fine-tuning on %s labelled flows.", f"{labelled.num_rows:,}")
+        model = voter = _calibrated(
+            fit(model, SampleSet.of(labelled, brief, seed)), material, settings
+        )
     for number in range(1, recipe.rounds + 1):
-        if is_paper:
-            chosen = silver.confident_samples(recent, scores, recipe)
-        else:
-            # An updated app looks as strange as a new one. Earlier rounds only scout: they pool
-            # the evidence over all flows, to find the strange ones that belong to one class.
-            strangers = rejected if number == recipe.rounds else np.zeros_like(rejected)
-            chosen = silver.evidence_samples(recent, scores, start.classes, recipe, strangers)
+        chosen = _silver(material.recent, voter, model.classes, recipe, number)
         if not (chosen.samples.num_rows or has_news):
             return None
+        is_last = number == recipe.rounds or not chosen.samples.num_rows
         samples = SampleSet.of(
-            pa.concat_tables([labelled, chosen.samples]), recipe, settings.train.seed
+            pa.concat_tables([labelled, chosen.samples]), recipe if is_last else brief, seed
         )
         log.info(
             "Fine-tuning on %s silver and %s labelled flows (client evidence: %.2f).",
@@ -91,11 +93,33 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
             f"{labelled.num_rows:,}",
             chosen.strength,
         )
-        model = _calibrated(fit(start, samples), material, settings, chosen.samples)
-        if number == recipe.rounds or not chosen.samples.num_rows:
+        if samples.plan.learns_unknown:
+            model = _centred(model, voter.calibration.reject_below or 0)
+        model = voter = _calibrated(fit(model, samples), material, settings, chosen.samples)
+        if is_last:
             break
-        scores = Scorer(model).score(recent)
+        if samples.plan.learns_unknown and model.calibration.reject_below is not None:
+            # It has now learned the odds of `unknown`, so they need no threshold from outside.
+            voter = replace(model, calibration=Calibration(model.calibration.temperature, 0.0))
     return Candidate(model, samples, _judge(serving, model, material, settings))
+
+
+def _silver(
+    recent: pa.Table, voter: Model, classes: tuple[str, ...], recipe: EvolveSettings, number: int
+) -> silver.Silver:
+    if recipe.silver == "confident":
+        raw = Scorer(replace(voter, calibration=Calibration()))
+        return silver.confident_samples(recent, raw.score(recent), recipe)
+    scorer = Scorer(voter)
+    return silver.evidence_samples(
+        recent,
+        scorer.score(recent),
+        classes,
+        recipe,
+        scorer.strangeness(recent),
+        is_first=number == 1,
+        is_last=number == recipe.rounds,
+    )
 
 
 def _with_new_classes(serving: Model, material: Material, settings: Settings) -> Model:
@@ -107,13 +131,20 @@ def _with_new_classes(serving: Model, material: Material, settings: Settings) ->
     return Model(network, (*serving.classes, *new))
 
 
+def _centred(model: Model, energy: float) -> Model:
+    """The same answers, with this energy moved to 0, where the loss divides known from unknown."""
+    network = copy.deepcopy(model.network)
+    network.head.bias.data -= energy
+    return Model(network, model.classes)
+
+
 def _labelled(material: Material, model: Model) -> pa.Table:
-    is_known = pc.field("label").isin(model.classes)
-    return silver.labelled_samples(material.labelled.filter(is_known))
+    is_taught = pc.field("label").isin([*model.classes, UNKNOWN])
+    return silver.labelled_samples(material.labelled.filter(is_taught))
 
 
 def _calibrated(
-    model: Model, material: Material, settings: Settings, known: pa.Table | None = None
+    model: Model, material: Material, settings: Settings, chosen: pa.Table | None = None
 ) -> Model:
     train = settings.train
     return calibrated(
@@ -121,7 +152,8 @@ def _calibrated(
         material.held_out,
         temper=train.calibrate,
         false_rejects=train.false_rejects,
-        silver=known,
+        labelled=material.labelled,
+        silver=None if chosen is None else chosen.filter(pc.field("label") != UNKNOWN),
     )
 
 

@@ -11,6 +11,7 @@ import torch
 
 from flowdrift.errors import SettingsError, TrainingError
 from flowdrift.files.location import Location
+from flowdrift.model.memory import reuse_freed_memory
 from flowdrift.model.model import Model
 from flowdrift.settings.learning import TrainSettings
 from flowdrift.training.loop import Ranks, Trainer
@@ -31,10 +32,12 @@ def fit(
     checkpoint: Location | None = None,
 ) -> Model:
     """`rows` are this rank's samples. Only rank 0 touches the checkpoint."""
+    reuse_freed_memory()
     ranks = ranks or Ranks()
     device = device_of(settings, ranks.local_rank)
     with _arithmetic(settings.threads):
-        trainer = Trainer(copy.deepcopy(start.network), shard_of(rows, start), plan, ranks, device)
+        shard = shard_of(rows, start, plan)
+        trainer = Trainer(copy.deepcopy(start.network), shard, plan, ranks, device)
         if checkpoint is not None:
             _resume(trainer, ranks, checkpoint)
         period = -(-_STEPS_BETWEEN_CHECKPOINTS // plan.steps_per_epoch)

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from flowdrift.model.graphs import Replay
 from flowdrift.model.network import FLOW_LENGTH, Network
+from flowdrift.training.optimizer import Optimizer
 from flowdrift.training.plan import SHARDS, Plan
 
 _NOISE_ROWS = 4099
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+_LABEL_SMOOTHING = 3e-4
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,14 @@ class Ranks:
         """Replace `values` with their sum over all ranks."""
 
 
-def weighted_loss(logits: Tensor, weights: Tensor) -> Tensor:
-    """-log sum(probability * weight) for each flow. With one-hot weights it is cross-entropy."""
-    return logits.logsumexp(1) - (logits + weights.log()).logsumexp(1)
+def weighted_loss(logits: Tensor, log_weights: Tensor) -> Tensor:
+    """-log sum(probability * weight) for each flow. With one-hot weights it is cross-entropy.
+
+    A weight past the last class is that of `unknown`. Its logit is fixed at 0, so a flow can only
+    get it by a low energy, which is what scoring rejects.
+    """
+    logits = functional.pad(logits, (0, log_weights.shape[1] - logits.shape[1]))
+    return logits.logsumexp(1) - (logits + log_weights).logsumexp(1)
 
 
 class Trainer:
@@ -60,22 +67,15 @@ class Trainer:
         self._row_at[shard.positions] = torch.arange(count)
         blank = network.tokens(torch.ones(1, FLOW_LENGTH).int(), torch.zeros(1, FLOW_LENGTH))
         self._tokens = torch.cat([shard.tokens, blank]).to(device)
-        self._weights = torch.cat([shard.weights, torch.ones(1, shard.weights.shape[1])]).to(device)
+        self._log_weights = functional.pad(shard.weights.log(), (0, 0, 0, 1)).to(device)
         self._scale = torch.cat([torch.full((count,), 1 / plan.batch), torch.zeros(1)]).to(device)
         generator = torch.Generator().manual_seed(plan.seed)
-        self._noise = torch.rand(_NOISE_ROWS, network.noise_width, generator=generator).to(device)
+        uniform = torch.rand(_NOISE_ROWS, network.noise_width, generator=generator)
+        self._noise = network.noise(uniform, plan.noise).to(device)
 
-        on_gpu = device.type == "cuda"
-        self._rate = torch.tensor(plan.learning_rate, device=device)
-        self._optimizer = torch.optim.AdamW(
-            self._parameters,
-            lr=self._rate,
-            weight_decay=plan.weight_decay,
-            fused=True,
-            capturable=on_gpu,
-        )
+        self._optimizer = Optimizer(network, plan, device)
         self._gradients: Callable[[Tensor, Tensor], tuple[Tensor, ...]] = self._compute_gradients
-        if on_gpu:
+        if device.type == "cuda":
             self._gradients = Replay(self._compute_gradients)
 
     def run_epoch(self) -> None:
@@ -88,43 +88,34 @@ class Trainer:
             self._device
         )
         for step in range(plan.steps_per_epoch):
-            self._rate.fill_(plan.rate_at(self.epoch * plan.steps_per_epoch + step))
-            self._apply(self._gradients(rows[step], noise[step]))
+            gradients = self._of_all_ranks(self._gradients(rows[step], noise[step]))
+            self._optimizer.step(self.epoch * plan.steps_per_epoch + step, gradients)
         self.epoch += 1
 
     def _compute_gradients(self, rows: Tensor, noise_rows: Tensor) -> tuple[Tensor, ...]:
         logits = self.network(
             self._tokens.index_select(0, rows), self._noise.index_select(0, noise_rows)
         )
-        losses = weighted_loss(logits, self._weights.index_select(0, rows))
+        losses = weighted_loss(logits, self._log_weights.index_select(0, rows))
+        if self._plan.optimizer == "muon":
+            # Its steps do not shrink with the loss, so easy classes would grow ever surer.
+            losses = losses + _LABEL_SMOOTHING * (logits.logsumexp(1) - logits.mean(1))
         return torch.autograd.grad((losses * self._scale[rows]).sum(), self._parameters)
 
-    def _apply(self, gradients: tuple[Tensor, ...]) -> None:
-        if self._ranks.size > 1:
-            flat = torch.cat([gradient.flatten() for gradient in gradients])
-            self._ranks.add_up(flat)
-            gradients = flat.split([gradient.numel() for gradient in gradients])
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient.reshape(parameter.shape).contiguous()
-        self._optimizer.step()
+    def _of_all_ranks(self, gradients: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        if self._ranks.size == 1:
+            return gradients
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        self._ranks.add_up(flat)
+        return flat.split([gradient.numel() for gradient in gradients])
 
     def state(self) -> Tensor:
-        """All that a resumed training needs, as one vector: epoch, weights and Adam's moments."""
-        parts = [torch.tensor([float(self.epoch)], device=self._device)]
-        for parameter in self._parameters:
-            moments = self._optimizer.state.get(parameter, {})
-            parts.append(parameter.detach())
-            parts += [moments.get(name, torch.zeros_like(parameter)) for name in _MOMENTS]
+        """All that a resumed training needs, as one vector: the epoch, weights and moments."""
+        parts = [torch.tensor([float(self.epoch)], device=self._device), *self._optimizer.state()]
         return torch.cat([part.flatten() for part in parts])
 
     def restore(self, state: Tensor) -> None:
         self.epoch = int(state[0])
-        sizes = [3 * parameter.numel() for parameter in self._parameters]
-        steps = float(self.epoch * self._plan.steps_per_epoch)
-        for parameter, saved in zip(self._parameters, state[1:].split(sizes), strict=True):
-            weights, *moments = saved.to(self._device).view(3, *parameter.shape)
-            parameter.data.copy_(weights)
-            self._optimizer.state[parameter] = {
-                "step": torch.tensor(steps, device=self._device),
-                **{name: value.clone() for name, value in zip(_MOMENTS, moments, strict=True)},
-            }
+        parts = self._optimizer.state()
+        for part, saved in zip(parts, state[1:].split([p.numel() for p in parts]), strict=True):
+            part.copy_(saved.view_as(part))

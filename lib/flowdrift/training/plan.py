@@ -15,6 +15,10 @@ class Plan:
     learning_rate: float
     anneal: bool = True
     weight_decay: float = 0.0
+    optimizer: str = "adamw"
+    noise: float = 1.0
+    learns_unknown: bool = False
+    """Whether `unknown` has a weight, beside the model's classes."""
     seed: int = 0
 
     @property

@@ -13,6 +13,7 @@ from flowdrift.model.model import Model
 from flowdrift.model.sequences import Sequences
 from flowdrift.policy.draw import uniform_hash
 from flowdrift.settings.learning import Schedule
+from flowdrift.tables.classification import UNKNOWN
 from flowdrift.training.loop import Shard
 from flowdrift.training.plan import SHARDS, Plan
 
@@ -30,7 +31,7 @@ class SampleSet:
     @classmethod
     def of(cls, samples: pa.Table, schedule: Schedule, seed: int) -> "SampleSet":
         """The same samples, in any order, give the same set."""
-        plan = _plan(samples.num_rows, schedule, seed)
+        plan = _plan(samples, schedule, seed)
         samples = samples.sort_by("flow_id")
         shuffled = np.argsort(uniform_hash(samples["flow_id"].to_pylist()), kind="stable")
         samples = samples.take(shuffled)
@@ -51,8 +52,8 @@ class SampleSet:
         return cls(name, rows, plan)
 
 
-def _plan(samples: int, schedule: Schedule, seed: int) -> Plan:
-    batch = schedule.batch
+def _plan(rows: pa.Table, schedule: Schedule, seed: int) -> Plan:
+    samples, batch = rows.num_rows, schedule.batch
     while batch >= 2 * _SMALLEST_BATCH and schedule.epochs * samples < schedule.min_steps * batch:
         batch //= 2
     return Plan(
@@ -62,15 +63,19 @@ def _plan(samples: int, schedule: Schedule, seed: int) -> Plan:
         learning_rate=schedule.learning_rate,
         anneal=schedule.anneal,
         weight_decay=schedule.weight_decay,
+        optimizer=schedule.optimizer,
+        noise=schedule.noise,
+        learns_unknown=UNKNOWN in pc.unique(pc.list_flatten(rows["classes"])).to_pylist(),
         seed=seed,
     )
 
 
-def shard_of(rows: pa.Table, model: Model) -> Shard:
+def shard_of(rows: pa.Table, model: Model, plan: Plan) -> Shard:
+    names = [*model.classes, UNKNOWN] if plan.learns_unknown else model.classes
     sequences = Sequences.from_arrow(rows)
-    weights = np.repeat(rows["other_weight"].to_numpy()[:, None], len(model.classes), axis=1)
+    weights = np.repeat(rows["other_weight"].to_numpy()[:, None], len(names), axis=1)
     flows = np.repeat(np.arange(rows.num_rows), pc.list_value_length(rows["classes"]).to_numpy())
-    classes = pc.index_in(pc.list_flatten(rows["classes"]), pa.array(model.classes)).to_numpy()
+    classes = pc.index_in(pc.list_flatten(rows["classes"]), pa.array(names)).to_numpy()
     weights[flows, classes] = pc.list_flatten(rows["weights"]).to_numpy()
     return Shard(
         torch.tensor(rows["position"].to_numpy(), dtype=torch.int64),
