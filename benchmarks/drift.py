@@ -16,7 +16,7 @@ import duckdb
 import pyarrow as pa
 
 from flowdrift.cli.output import print_table
-from flowdrift.policy import counting
+from flowdrift.policy import count_queries, counting
 from flowdrift.settings import Settings
 from flowdrift.stages import drift_window, infer_state
 from flowdrift.stages.context import Context, DayRange
@@ -50,7 +50,7 @@ def counts_of(flows: int) -> tuple[pa.Table, pa.Table]:
     settings, database = Settings(), duckdb.connect()
     database.execute(f"""
         SET enable_progress_bar = false;
-        CREATE VIEW {counting.SCORED} AS
+        CREATE VIEW {count_queries.SCORED} AS
         SELECT DATE '{LEARNED}' AS day, '' AS model_id, 'north' AS sensor,
             CAST(visit % 86400 AS BIGINT) AS epoch, CAST(visit >> 32 AS BIGINT) AS client_hash,
             names[CAST((CASE WHEN luck % 16 = 0 THEN luck ELSE visit END >> 20) % 200 AS INT) + 1]
@@ -63,12 +63,10 @@ def counts_of(flows: int) -> tuple[pa.Table, pa.Table]:
         )
     """)
 
-    def run(query: str) -> pa.Table:
-        return database.sql(query).to_arrow_table()
-
-    return counting.count_confidence(run, settings.infer), counting.count_evidence(
-        run, settings.infer, settings.drift.bands, {LEARNED: flows}, labelled=False
-    )
+    queries = count_queries.confidence(settings.infer)
+    queries |= count_queries.evidence(settings.infer, settings.drift.bands, {LEARNED: flows})
+    sums = {name: database.sql(query).to_arrow_table() for name, query in queries.items()}
+    return counting.confidence_rows(sums), counting.evidence_rows(sums, settings.drift.bands)
 
 
 def make_warehouse(folder: Path, counts: tuple[pa.Table, pa.Table], history: int) -> date:

@@ -10,12 +10,13 @@ from chispa import assert_df_equality
 from flowdrift.backtest.detectors_counts import confidence_counts, evidence_counts
 from flowdrift.model.model import Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.stages import drift_window, infer, infer_tasks
+from flowdrift.stages import drift_window, infer, infer_sums, infer_tasks
 from flowdrift.stages.context import DayRange
 from flowdrift.tables.classification import LABELS, PREDICTIONS
 from flowdrift.tables.drift import CONFIDENCE_COUNTS, EVIDENCE_COUNTS, REFERENCE_COUNTS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.transforms import scoring
+from flowdrift.warehouse import direct
 from flowdrift.warehouse.registry import Lineage
 from flowdrift.warehouse.store import on_days
 from tests.snapshots import differing_tables, snapshot
@@ -80,16 +81,22 @@ def test_the_stored_counts_are_those_that_the_backtest_makes_in_memory(judged):
     assert witnesses == {"confidence", "unknown", "neighbours", "rules"}
 
 
-def test_spark_counts_what_the_driver_counts_on_a_small_day(judged, monkeypatch):
-    on_the_driver = snapshot(judged.settings.warehouse)
-    monkeypatch.setattr(infer, "FLOWS_COUNTED_ON_DRIVER", 0)
+def test_many_tasks_and_spark_sql_count_what_one_task_and_the_driver_count(judged, monkeypatch):
+    flows = judged.warehouse.read(PREDICTIONS, days=[CALM])
+    judged.warehouse.delete(PREDICTIONS, on_days([CALM]))
+    for part in range(3):
+        judged.warehouse.append(PREDICTIONS, flows.take(np.arange(part, len(flows), 3)))
+    in_one = snapshot(judged.settings.warehouse)
+    monkeypatch.setattr(infer_sums, "FLOWS_COUNTED_ON_DRIVER", 0)
+    monkeypatch.setattr(direct, "_FEWEST_TASK_ROWS", 1)
+    monkeypatch.setattr(direct, "_MOST_TASK_ROWS", len(flows) // 4)
     with judged.ledger.attempt("label", SCENARIO.days, [LABELS]):
         for table in (CONFIDENCE_COUNTS, EVIDENCE_COUNTS, REFERENCE_COUNTS):
             judged.warehouse.replace(table, [])
 
     infer.run(judged, DayRange())
 
-    assert differing_tables(on_the_driver, snapshot(judged.settings.warehouse)) == []
+    assert differing_tables(in_one, snapshot(judged.settings.warehouse)) == []
 
 
 def test_running_again_changes_no_table_and_with_nothing_due_starts_no_spark(judged):

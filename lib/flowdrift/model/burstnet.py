@@ -39,6 +39,7 @@ class _Tables(NamedTuple):
 
 class BurstNet(Network):
     name = "burstnet"
+    cpu_batch = 4096
 
     def __init__(
         self,

@@ -1,9 +1,13 @@
 """The inner loops of both networks, compiled for the CPU. Tests hold them to plain torch."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
-_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+# Without Numba's runtime, taking a row of an array counts no references, which halves the time.
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
+_compiled = njit(cache=True, nogil=True, **_OPTIONS)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
@@ -108,7 +112,7 @@ def fill_rows(lengths: np.ndarray, values: np.ndarray, rows: np.ndarray) -> None
         start += lengths[flow]
 
 
-@njit(inline="always", fastmath=True, error_model="numpy")
+@njit(inline="always", **_OPTIONS)
 def _tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction, within 1e-6 of tanh. Unlike libm's, it vectorises."""
     x = min(max(x, np.float32(-7.4)), np.float32(7.4))
@@ -128,7 +132,7 @@ def _tanh(x: np.float32) -> np.float32:
     return min(max(x * above / below, -_ONE), _ONE)
 
 
-@njit(inline="always", fastmath=True, error_model="numpy")
+@njit(inline="always", **_OPTIONS)
 def _sigmoid(x: np.float32) -> np.float32:
     return _HALF + _HALF * _tanh(_HALF * x)
 

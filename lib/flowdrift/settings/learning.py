@@ -11,7 +11,7 @@ MAX_WORKERS = 24  # the shards of a training set
 
 
 class Schedule(Section):
-    epochs: int = Field(default=30, ge=1)
+    epochs: int = Field(default=20, ge=1)
     """Passes over the samples."""
     min_steps: int = Field(default=300, ge=0)
     """A small set gets smaller batches and more epochs, until it has this many steps."""

@@ -4,10 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import date
-from typing import Any
 from urllib.parse import unquote
-
-import pyarrow as pa
 
 from flowdrift.files.location import Location
 from flowdrift.model.model import Model
@@ -25,16 +22,18 @@ from flowdrift.warehouse.store import sql_text
 # Where a training runs does not belong to its lineage.
 _PLACEMENT = {"launcher", "hosts", "interface", "device", "threads", "workers"}
 _CLASSES_SHOWN = 8
+_SET = "partition.sample_set"
 
 
 def fit_from_table(context: Context, start: Model, samples: SampleSet) -> Model:
     """Store the samples, and have the workers train on the stored files."""
     context.warehouse.replace(SILVER_SAMPLES, samples.rows, f"sample_set = '{samples.name}'")
     table = context.warehouse.location_of(SILVER_SAMPLES)
+    stored = context.warehouse.files(SILVER_SAMPLES, _SET, "partition.shard", "path")
     files = sorted(
-        (int(file["partition.shard"]), str(table / unquote(file["path"])))
-        for file in _stored_files(context)
-        if file["partition.sample_set"] == samples.name
+        (int(shard), str(table / unquote(path)))
+        for name, shard, path in stored
+        if name == samples.name
     )
     settings = context.settings.train
     job = Job.prepare(_work_folder(context), start, samples.name, files, samples.plan, settings)
@@ -83,7 +82,8 @@ def record(
 def clean_up(context: Context, keep: str | None = None) -> None:
     """Drop checkpoints, and the sample sets of earlier rounds and abandoned runs."""
     named = {model.sample_set for model in context.registry.models.values()}
-    if unnamed := _stored_sets(context) - named - {keep}:
+    stored = {name for (name,) in context.warehouse.files(SILVER_SAMPLES, _SET)}
+    if unnamed := stored - named - {keep}:
         listed = ", ".join(map(sql_text, sorted(unnamed)))
         context.warehouse.delete(SILVER_SAMPLES, f"sample_set IN ({listed})")
     filesystem, path = _work_folder(context).arrow
@@ -93,17 +93,6 @@ def clean_up(context: Context, keep: str | None = None) -> None:
 
 def _work_folder(context: Context) -> Location:
     return context.warehouse.location / "_staging" / "training"
-
-
-def _stored_files(context: Context) -> list[dict[str, Any]]:
-    files = pa.table(context.warehouse.delta(SILVER_SAMPLES).get_add_actions(flatten=True))
-    if not files.num_rows:
-        return []
-    return files.select(["path", "partition.sample_set", "partition.shard"]).to_pylist()
-
-
-def _stored_sets(context: Context) -> set[str]:
-    return {file["partition.sample_set"] for file in _stored_files(context)}
 
 
 def _describe(

@@ -2,21 +2,19 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdrift.policy.capture_fault import add_up
 from flowdrift.policy.drift_days import learned_days
 from flowdrift.stages import infer_state as state
 from flowdrift.stages.context import Context, DayRange
+from flowdrift.stages.label import flow_days
 from flowdrift.stages.outcome import Outcome, counted
-from flowdrift.tables.classification import LABELS, PREDICTIONS
+from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.drift import (
     CONFIDENCE_COUNTS,
     EVIDENCE_COUNTS,
@@ -29,9 +27,6 @@ from flowdrift.warehouse.registry import ModelRecord
 from flowdrift.warehouse.store import on_days, sql_text
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-    from flowdrift.policy.counting import RunQuery
     from flowdrift.stages.infer_tasks import ShippedModel
 
 log = logging.getLogger(__name__)
@@ -39,8 +34,6 @@ log = logging.getLogger(__name__)
 # Counts are bounded for a day; this bounds them for a long catch-up.
 _DAYS_AT_ONCE = 14
 _REFERENCE_FLOWS = 2_000_000
-# Each Spark query costs about a second, which is more than counting this many flows takes.
-FLOWS_COUNTED_ON_DRIVER = 250_000
 
 
 def run(context: Context, days: DayRange) -> Outcome:
@@ -65,11 +58,7 @@ def due_days(context: Context, days: DayRange) -> list[date]:
 
 
 def _days_to_score(context: Context, days: DayRange) -> list[date]:
-    present = days.among(
-        context.warehouse.rows_by_day(FLOWS),
-        "flows",
-        "Add some with `flowdrift ingest` or `flowdrift import`.",
-    )
+    present = flow_days(context, days)
     return [day for day in present if days.redo or not state.is_scored(context, day)]
 
 
@@ -126,15 +115,17 @@ def _scan(context: Context, days: list[date], model: "ShippedModel | None") -> l
 
 
 def _count(context: Context, model: ModelRecord, days: list[date]) -> None:
-    from flowdrift.policy.counting import count_confidence
+    from flowdrift.policy import count_queries, counting
+    from flowdrift.stages.infer_sums import sums_of_stored
 
-    inputs = {day: state.count_inputs(context, day) for day in days}
+    settings, inputs = context.settings, {day: state.count_inputs(context, day) for day in days}
     with context.ledger.attempt(state.COUNT, inputs, [CONFIDENCE_COUNTS, EVIDENCE_COUNTS]) as done:
         flows = {day: state.recorded(context, state.SCORE, day)["scored"] for day in days}
-        predictions, settings = context.frames.read(PREDICTIONS, days), context.settings
-        with _engine(context, model, predictions, days, sum(flows.values())) as query:
-            confidence = count_confidence(query, settings.infer)
-            evidence = _evidence(context, query, days, flows)
+        queries = count_queries.confidence(settings.infer)
+        queries |= count_queries.evidence(settings.infer, settings.drift.bands, flows)
+        sums = sums_of_stored(context, model, days, queries)
+        confidence = counting.confidence_rows(sums)
+        evidence = counting.evidence_rows(sums, settings.drift.bands)
         own = f"{on_days(days)} AND model_id = {sql_text(model.model_id)}"
         context.warehouse.replace(CONFIDENCE_COUNTS, confidence, own)
         context.warehouse.replace(EVIDENCE_COUNTS, evidence, own)
@@ -148,7 +139,9 @@ def _keep_reference(context: Context, model: ModelRecord) -> None:
     """Make the model's reference, or renew it while all the flows that it came from are there."""
     from pyspark.sql import functions as F
 
+    from flowdrift.policy import count_queries, counting
     from flowdrift.policy.holdout import HELD_OUT_ONE_IN
+    from flowdrift.stages.infer_sums import sums_of_frame
     from flowdrift.stages.infer_tasks import scored_frame
     from flowdrift.transforms.labels import held_out
 
@@ -180,56 +173,11 @@ def _keep_reference(context: Context, model: ModelRecord) -> None:
         # As one day, so that the neighbours of all its few clients are weighed together.
         scored = scored_frame(flows, _ship(context, model, weights))
         scored = scored.withColumn("day", F.lit(model.last_day))
-        with _engine(context, model, scored, days, total, keep=True) as query:
-            rows = _evidence(context, query, days, {model.last_day: expected})
+        infer, bands = context.settings.infer, context.settings.drift.bands
+        queries = count_queries.evidence(infer, bands, {model.last_day: expected})
+        sums = sums_of_frame(context, model, days, queries, scored, at_most=total)
+        rows = counting.evidence_rows(sums, bands)
         context.warehouse.replace(REFERENCE_COUNTS, rows, f"model_id = {sql_text(model.model_id)}")
-
-
-@contextmanager
-def _engine(
-    context: Context,
-    model: ModelRecord,
-    predictions: "DataFrame",
-    days: Sequence[date],
-    flows: int,
-    *,
-    keep: bool = False,
-) -> Iterator["RunQuery"]:
-    """Runs the queries of policy.counting. With `keep`, the predictions are computed only once."""
-    from flowdrift.policy import counting
-    from flowdrift.transforms.scoring import countable, fair_labels
-
-    scored = countable(predictions)
-    labels = None
-    if _has_labels(context, days):
-        labels = fair_labels(context.frames.read(LABELS, days), last_learned_day=model.last_day)
-    if flows <= FLOWS_COUNTED_ON_DRIVER:
-        rows = scored if labels is None else scored.join(labels, "flow_id", "left")
-        with counting.in_memory(rows.drop("flow_id").toArrow()) as query:
-            yield query
-        return
-
-    scored = scored.persist() if keep else scored
-    scored.createOrReplaceTempView(counting.SCORED)
-    if labels is not None:
-        scored.join(labels, "flow_id", "inner").createOrReplaceTempView(counting.LABELLED)
-    try:
-        yield lambda sql: context.spark.sql(sql).toArrow()
-    finally:
-        scored.unpersist()
-
-
-def _has_labels(context: Context, days: Sequence[date]) -> bool:
-    return not context.warehouse.rows_by_day(LABELS).keys().isdisjoint(days)
-
-
-def _evidence(
-    context: Context, query: "RunQuery", days: Sequence[date], flows: dict[date, int]
-) -> pa.Table:
-    from flowdrift.policy.counting import count_evidence
-
-    settings, labelled = context.settings, _has_labels(context, days)
-    return count_evidence(query, settings.infer, settings.drift.bands, flows, labelled=labelled)
 
 
 def _outcome(

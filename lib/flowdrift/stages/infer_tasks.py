@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from flowdrift.files.location import Location
+from flowdrift.policy import count_queries
 from flowdrift.policy.capture_fault import count_signs
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.traffic import FLOWS
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _COPIED = ("flow_id", "start_time", "sensor", "client")
 _SCORED = ("sizes", "gaps_ms")
+_COUNTED = (*_COPIED[1:], "model_id", "label", "best_label", "confidence", "next_labels")
 
 # Spark reuses a Python worker, so this outlives a task. It holds one model at a time.
 _scorers: dict[tuple[str, str], "Scorer"] = {}
@@ -81,6 +83,20 @@ def scan(share: Share, model: ShippedModel | None, predictions: Location) -> Sca
 
     file = write_file(predictions, PREDICTIONS, share.day, scored())
     return Scanned([{"day": share.day, "sensor": s, **c} for s, c in counters.items()], file)
+
+
+def sum_up(share: Share, queries: count_queries.Queries) -> count_queries.Sums:
+    """The queries' results on a share of `predictions`."""
+    parts = [
+        count_queries.countable(pa.table(batch))
+        for batch in share.batches(PREDICTIONS, _COUNTED)
+        if len(batch)
+    ]
+    if not parts:
+        return {}
+    scored = pa.concat_tables(parts)
+    scored = scored.append_column("day", pa.repeat(share.day, len(scored)))
+    return count_queries.run_in_memory(queries, scored)
 
 
 def scored_frame(flows: DataFrame, model: ShippedModel) -> DataFrame:

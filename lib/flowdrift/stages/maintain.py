@@ -6,9 +6,6 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from flowdrift.errors import SettingsError
 from flowdrift.policy.calendar import last_closed_day
 from flowdrift.stages.context import Context
@@ -88,15 +85,12 @@ def _retire(context: Context, table: Table, oldest_kept: date) -> int:
 
 def _compact(context: Context, table: Table) -> int:
     """How many fewer files the table has afterwards."""
-    delta = context.warehouse.delta(table)
-    files = pa.table(delta.get_add_actions(flatten=True))
-    if files.num_rows < 2:
-        return 0
-    small = files.filter(pc.field("size_bytes") < _SMALL_FILE_BYTES)["path"].to_pylist()
+    files = context.warehouse.files(table, "path", "size_bytes")
+    small = [path for path, size in files if size < _SMALL_FILE_BYTES]
     if max(Counter(path.rpartition("/")[0] for path in small).values(), default=0) < 2:
         return 0
     if "flow_id" in table.column_names:  # it grows with traffic
         context.frames.delta(table).optimize().executeCompaction()
     else:
-        delta.optimize.compact()
-    return files.num_rows - len(context.warehouse.delta(table).file_uris())
+        context.warehouse.delta(table).optimize.compact()
+    return len(files) - len(context.warehouse.delta(table).file_uris())

@@ -18,7 +18,7 @@ from flowdrift.training.optimizer import Optimizer
 from flowdrift.training.plan import SHARDS, Plan
 
 _NOISE_ROWS = 4099
-_LABEL_SMOOTHING = 3e-4
+_LABEL_SMOOTHING = 5e-5
 
 
 @dataclass(frozen=True)

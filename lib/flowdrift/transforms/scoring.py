@@ -1,4 +1,4 @@
-"""The frames that policy.counting reads."""
+"""The frames that policy.count_queries reads."""
 
 from datetime import date
 

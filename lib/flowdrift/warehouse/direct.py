@@ -23,6 +23,7 @@ from flowdrift.files.location import Location
 from flowdrift.tables.declaration import Table
 from flowdrift.warehouse.store import Warehouse
 
+_ALL_DIFFERENT = ("flow_id", "start_time", "end_time", "confidence", "next_probabilities")
 _BATCH_ROWS = 65_536
 _FEWEST_TASK_ROWS = 20_000
 _MOST_TASK_ROWS = 2_000_000
@@ -59,9 +60,8 @@ def share_out(
     warehouse: Warehouse, table: Table, days: Collection[date], cores: int
 ) -> list[Share]:
     """These days of a table that is partitioned by day, in shares of about one size."""
-    files = pa.table(warehouse.delta(table).get_add_actions(flatten=True))
-    files = files.select(["partition.day", "num_records", "path"]).to_pylist()
-    files = sorted(tuple(file.values()) for file in files if file["partition.day"] in days)
+    files = warehouse.files(table, "partition.day", "num_records", "path")
+    files = sorted(file for file in files if file[0] in days)
     total = sum(rows for _, rows, _ in files)
     # Whole waves of tasks, so that no core waits idle for the last one.
     waves = max(1, math.ceil(total / cores / _MOST_TASK_ROWS))
@@ -94,7 +94,15 @@ def write_file(
     if folder.is_local:
         filesystem.create_dir(path.rpartition("/")[0])
     rows = 0
-    with pq.ParquetWriter(path, schema, filesystem, write_statistics=False) as writer:
+    # Looking for repeats in a column that has none costs more than writing it.
+    repeating = [
+        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
+        for field in schema
+        if field.name not in _ALL_DIFFERENT
+    ]
+    with pq.ParquetWriter(
+        path, schema, filesystem, use_dictionary=repeating, write_statistics=False
+    ) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch.select(schema.names).cast(schema))
             rows += batch.num_rows

@@ -155,14 +155,18 @@ class Warehouse:
     ) -> pa.Table:
         return self.dataset(table, days).to_table(columns and list(columns), filter=where)
 
+    def files(self, table: Table, *facts: str) -> list[tuple[Any, ...]]:
+        """These facts of each current file, from the log: path, num_records, partition.NAME..."""
+        files = pa.table(self.delta(table).get_add_actions(flatten=True))
+        if not files.num_rows:
+            return []
+        return list(zip(*(files[fact].to_pylist() for fact in facts), strict=True))
+
     def rows_by_day(self, table: Table) -> dict[date, int]:
         """Row counts of a table that is partitioned by day, from its log alone; oldest first."""
-        files = pa.table(self.delta(table).get_add_actions(flatten=True))
         rows: Counter[date] = Counter()
-        if files.num_rows:
-            days, counts = files["partition.day"].to_pylist(), files["num_records"].to_pylist()
-            for day, count in zip(days, counts, strict=True):
-                rows[day] += count
+        for day, count in self.files(table, "partition.day", "num_records"):
+            rows[day] += count
         return {day: rows[day] for day in sorted(rows) if rows[day]}
 
     def append(self, table: Table, rows: Rows) -> None:
