@@ -118,12 +118,11 @@ def baseline(context: Context, weights: bytes, batch: int, day: date) -> None:
 
 
 def cost(job: Callable[[date], None], day: date) -> np.ndarray:
-    """Seconds on the clock, and CPU seconds of the driver, the JVM and its Python workers."""
+    """Seconds on the clock, and CPU seconds of the whole machine, since workers come and go."""
 
     def now() -> np.ndarray:
-        me = psutil.Process()
-        cpu = sum(sum(process.cpu_times()[:4]) for process in (me, *me.children(recursive=True)))
-        return np.array([time.perf_counter(), cpu])
+        times = psutil.cpu_times()
+        return np.array([time.perf_counter(), times.user + times.system])
 
     before = now()
     job(day)

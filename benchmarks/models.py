@@ -32,11 +32,12 @@ from flowdrift.training.samples import SampleSet
 from tests.training.jobs import make_job
 from tests.training.made_up_flows import DAYS, day_of_flows, labelled
 
-SIZES = {"small": 8_000, "large": 32_000}  # flows a day
+SIZES = {"small": 40_000, "large": 400_000}  # flows a day
 APPS = tuple(f"app{number}" for number in range(36))
 SPARK_BATCH = 10_000
 PAPERS_SILVER_SHARE = 0.42  # the least in its Table III, and so its fastest case
-PAPERS_EPOCHS_TIMED = 5
+PAPERS_EPOCHS_TIMED = 1
+LABELLED_FLOWS = 40_000
 
 Line = tuple[str, str, float, float]
 
@@ -56,7 +57,6 @@ def a_day(day, flows: int, **options) -> pa.Table:
 
 
 def scoring(flows: pa.Table) -> list[Line]:
-    flows = flows.slice(0, SPARK_BATCH)
     lstm, default = (Model.untrained(name, APPS) for name in ("ls-lstm", "burstnet"))
     sequences = Sequences.from_arrow(flows)
     tokens = lstm.network.tokens(sequences.sizes, sequences.gaps_ms)
@@ -87,15 +87,13 @@ def scoring(flows: pa.Table) -> list[Line]:
 
 
 def fine_tuning(count: int) -> list[Line]:
-    """The default's whole evolution, with as many labels to replay as there are new flows."""
+    """The default's whole evolution, with its gate, beside the paper's training alone."""
     updated = a_day(DAYS[1], count, updated=APPS[:12])
-    flows = pa.concat_tables([a_day(DAYS[0], count), updated, a_day(DAYS[2], 64)])
-    replay = Replay(
-        flows, Calendar.of(flows, test_from=DAYS[2]), Settings(train=TrainSettings(epochs=4))
-    )
+    flows = pa.concat_tables([a_day(DAYS[0], LABELLED_FLOWS), updated, a_day(DAYS[2], 64)])
+    replay = Replay(flows, Calendar.of(flows, test_from=DAYS[2]), Settings())
     frozen, rows = replay.first_model(), []
     ours = cpu_seconds(lambda: rows.extend(replay.run("default", frozen)))
-    assert rows[0]["silver_share"] > 0.8
+    assert rows[0]["macro_f1"] > 0.95
 
     kept = int(count * PAPERS_SILVER_SHARE * (1 - PAPER_RECIPE.unused_share))
     samples = SampleSet.of(labelled_samples(labelled(updated.slice(0, kept))), PAPER_RECIPE, 0)
@@ -107,34 +105,32 @@ def fine_tuning(count: int) -> list[Line]:
     return [
         (
             "One night's fine-tuning",
-            "the paper's recipe, from 5 of its 50 epochs",
+            "the paper's recipe, from 1 of its 50 epochs",
             count / papers,
             count / ours,
         )
     ]
 
 
-def ranks(count: int, folder: Path) -> list[Line]:
-    def rate(network: str, epochs: int, workers: int) -> float:
-        seconds = []
+def ranks(folder: Path) -> list[Line]:
+    """The default schedule takes batches of 2,048 for 40,000 samples, and 8,192 from 125,000."""
+
+    def rate(network: str, batch: int, epochs: int, workers: int) -> float:
+        seconds, count = [], 8 * batch
         for run in (1, 1 + epochs):
-            where = folder / f"{network}-{workers}-{run}"
+            where = folder / f"{network}-{batch}-{workers}-{run}"
             job = make_job(
-                where, flows=count, epochs=run, batch=512, network=network, workers=workers
+                where, flows=count, epochs=run, batch=batch, network=network, workers=workers
             )
             start = time.perf_counter()
             launch(job)
             seconds.append(time.perf_counter() - start)
         return count * epochs / (seconds[1] - seconds[0])
 
+    cases = (("ls-lstm", 2048, 10), ("burstnet", 2048, 80), ("burstnet", 8192, 30))
     return [
-        (
-            f"Train {network}, 2 Horovod ranks",
-            "1 rank",
-            rate(network, epochs, 1),
-            rate(network, epochs, 2),
-        )
-        for network, epochs in (("ls-lstm", 3), ("burstnet", 16))
+        (f"Train {case[0]}, batch {case[1]}, 2 ranks", "1 rank", rate(*case, 1), rate(*case, 2))
+        for case in cases
     ]
 
 
@@ -145,7 +141,7 @@ def main() -> None:
     torch.set_num_threads(1)
 
     with tempfile.TemporaryDirectory() as folder:
-        lines = scoring(a_day(DAYS[0], count)) + fine_tuning(count) + ranks(count, Path(folder))
+        lines = scoring(a_day(DAYS[0], SPARK_BATCH)) + fine_tuning(count) + ranks(Path(folder))
     table = Table("Work", "Baseline", "Baseline flows/s", "flowdrift flows/s", "Ratio")
     for work, baseline, theirs, ours in lines:
         table.add_row(work, baseline, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}x")

@@ -39,7 +39,6 @@ class _Tables(NamedTuple):
 
 class BurstNet(Network):
     name = "burstnet"
-    cpu_batch = 4096
 
     def __init__(
         self,

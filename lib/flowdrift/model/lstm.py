@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from flowdrift.model.dense import Dense, packed, product
 from flowdrift.model.network import PACKET_TOKENS, PADDING, Network, packet_tokens
 
-_ROWS_IN_CACHE = 256
+_ROWS_IN_CACHE = 512
 
 
 class LsLstm(Network):
     name = "ls-lstm"
     repeats_are_common = True
     cpu_batch = 16_384  # sorted by length, then cut into pieces that fit the cache
+    cpu_training_batch = 512
 
     def __init__(
         self, classes: int, *, packets: int = 24, embedding: int = 32, hidden: int = 128

@@ -25,7 +25,9 @@ class Network(nn.Module, ABC):
     """The constructor's keywords, which are stored with the weights."""
     head: nn.Linear
     noise_width: int = 0
-    cpu_batch: ClassVar[int] = 1024
+    cpu_batch: ClassVar[int] = 4096
+    cpu_training_batch: ClassVar[int] = 4096
+    """A larger batch is computed in parts, which bounds memory and stays in the cache."""
     repeats_are_common: ClassVar[bool] = False
     """Whether looking for equal rows of tokens costs less than scoring them again."""
 

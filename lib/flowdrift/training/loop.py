@@ -7,6 +7,7 @@ shape, and the global batches are the same for any number of ranks.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -74,9 +75,9 @@ class Trainer:
         self._noise = network.noise(uniform, plan.noise).to(device)
 
         self._optimizer = Optimizer(network, plan, device)
-        self._gradients: Callable[[Tensor, Tensor], tuple[Tensor, ...]] = self._compute_gradients
-        if device.type == "cuda":
-            self._gradients = Replay(self._compute_gradients)
+        self._gradients: Callable[[Tensor, Tensor], tuple[Tensor, ...]] = (
+            Replay(self._compute_gradients) if device.type == "cuda" else self._gradients_in_parts
+        )
 
     def run_epoch(self) -> None:
         plan = self._plan
@@ -91,6 +92,11 @@ class Trainer:
             gradients = self._of_all_ranks(self._gradients(rows[step], noise[step]))
             self._optimizer.step(self.epoch * plan.steps_per_epoch + step, gradients)
         self.epoch += 1
+
+    def _gradients_in_parts(self, rows: Tensor, noise_rows: Tensor) -> tuple[Tensor, ...]:
+        size = self.network.cpu_training_batch
+        parts = map(self._compute_gradients, rows.split(size), noise_rows.split(size))
+        return reduce(lambda total, part: tuple(map(torch.add, total, part)), parts)
 
     def _compute_gradients(self, rows: Tensor, noise_rows: Tensor) -> tuple[Tensor, ...]:
         logits = self.network(
