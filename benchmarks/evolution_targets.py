@@ -12,10 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.backtest.flows import Calendar, Step, read_flows, with_holdout
+from flowdrift.backtest.flows import Calendar, Step, on_days, read_flows, with_holdout
 from flowdrift.backtest.replay import Replay
 from flowdrift.files.location import Location
-from flowdrift.model.model import Model
+from flowdrift.model.model import Calibration, Model
+from flowdrift.model.scorer import Scorer
 from flowdrift.policy.silver import SAMPLE_SCHEMA
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import TrainSettings
@@ -24,7 +25,7 @@ from flowdrift.training.samples import SampleSet
 TRAIN_TO, ADAPT_FROM, TEST_FROM = date(2020, 6, 21), date(2020, 7, 5), date(2020, 7, 7)
 SHOWN = [
     "case", "seed", "way", "day", "verdict", "macro_f1", "after_rejection", "false_rejects",
-    "unknown_caught", "unknown_in_silver", "silver_share", "silver_precision",
+    "unknown_caught", "caught_at_5%", "unknown_in_silver", "silver_share", "silver_precision",
 ]  # fmt: skip
 
 
@@ -84,13 +85,34 @@ def withheld(replay: Replay, frozen: Model, random: np.random.Generator) -> list
     absent = random.choice(frozen.classes, len(frozen.classes) // 6, replace=False).tolist()
     flows = replay.flows.filter((pc.field("day") > TRAIN_TO) | ~pc.field("truth").isin(absent))
     june = Step((), tuple(date(2020, 6, day) for day in (22, 23, 24)))
-    replay = replace(
-        replay,
-        flows=flows,
-        calendar=Calendar(replay.calendar.train, (june, *replay.calendar.steps)),
-    )
+    calendar = Calendar(replay.calendar.train, (june, *replay.calendar.steps))
+    fitted = []
+
+    class Recording(Replay):
+        def fit(self, start: Model, samples: SampleSet) -> Model:
+            fitted.append(super().fit(start, samples))
+            return fitted[-1]
+
+    def caught_at_five_percent(model: Model, step: Step) -> float:
+        tested = on_days(flows, step.test)
+        is_absent = np.isin(tested["truth"].to_numpy(), absent)
+        scorer = Scorer(replace(model, calibration=Calibration(reject_below=0)))
+        strangeness = scorer.strangeness(tested)
+        return np.mean(strangeness[is_absent] > np.quantile(strangeness[~is_absent], 0.95))
+
+    replay = Recording(flows, calendar, replay.settings)
     model = replay.first_model()
-    return replay.run("frozen", model) + replay.run("default", model)[1:]
+    rows = replay.run("frozen", model) + replay.run("default", model)[1:]
+    july = calendar.steps[1]
+    served = [
+        (model, june),
+        (model, july),
+        (model if rows[2]["verdict"] == "refused" else fitted[-1], july),
+    ]
+    return [
+        row | {"caught_at_5%": caught_at_five_percent(*each)}
+        for row, each in zip(rows, served, strict=True)
+    ]
 
 
 def poisoned(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:

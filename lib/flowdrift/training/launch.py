@@ -11,20 +11,13 @@ from typing import TYPE_CHECKING
 from flowdrift.errors import SettingsError, SetupError, TrainingError
 from flowdrift.model.model import Model
 from flowdrift.settings.learning import TrainSettings
-from flowdrift.training.fitting import device_of
+from flowdrift.training.fitting import device_of, uses_gpus
 from flowdrift.training.job import Job
 from flowdrift.training.loop import Ranks
 from flowdrift.training.worker import run_rank
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
-
-_HOROVOD_ENVIRONMENT = {
-    # By default, Horovod waits for a silent rank for ever.
-    "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": "600",
-    "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
-    "HOROVOD_CYCLE_TIME": "0.5",
-}
 
 
 def check(settings: TrainSettings) -> None:
@@ -67,11 +60,23 @@ def _is_in_process(settings: TrainSettings) -> bool:
     return settings.workers == 1 and not _is_elsewhere(settings)
 
 
+def _horovod_environment(settings: TrainSettings) -> dict[str, str]:
+    return {
+        # By default, Horovod waits for a silent rank for ever.
+        "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": "600",
+        "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
+        # Milliseconds between its polls, which take CPU time from a rank that computes there.
+        "HOROVOD_CYCLE_TIME": "0.5" if uses_gpus(settings) else "3",
+    }
+
+
 def _run_processes(job: Job) -> None:
     settings = job.settings
     interface = settings.interface or (None if settings.hosts else _loopback())
     environment = (
-        _HOROVOD_ENVIRONMENT | dict(os.environ) | {"OMP_NUM_THREADS": str(settings.threads)}
+        _horovod_environment(settings)
+        | dict(os.environ)
+        | {"OMP_NUM_THREADS": str(settings.threads)}
     )
     if settings.launcher == "torch":
         launcher = ["torch.distributed.run", f"--nproc-per-node={settings.workers}"]
@@ -123,7 +128,7 @@ def _run_in_executors(job: Job, spark: "SparkContext") -> None:
                 num_proc=settings.workers,
                 use_gloo=True,
                 nics={interface} if interface else None,
-                env=dict(_HOROVOD_ENVIRONMENT),
+                env=_horovod_environment(settings),
                 stdout=output,
                 stderr=output,
                 verbose=0,
