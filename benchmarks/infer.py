@@ -21,6 +21,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks.drift import BIN, JOBS, seconds
 from flowdrift.cli.output import print_table
 from flowdrift.model.model import Model
 from flowdrift.settings import Settings
@@ -180,6 +181,10 @@ def main() -> None:
         job(skewed)
         rows += [row(f"infer, {network}", n, cost(job, days[n])) for n in (many // 10, many)]
         rows.append(row(f"infer, {network}, one address with 80%", few, cost(job, skewed)))
+        flags = ("--warehouse", folder, "--day", days[many])
+        for command in ((BIN / "flowdrift", "infer"), (BIN / "spark-submit", JOBS / "infer.py")):
+            taken = seconds(*command, *flags)
+            print(f"{command[0].name}, {many:,} flows, with every start-up: {taken:.1f} s.")
     print_table(rows)
 
 
@@ -191,13 +196,13 @@ def best_batch(weights: bytes) -> int:
     tokens = torch.randint(3000, (8192, network.shape["packets"]))
 
     @torch.inference_mode()
-    def seconds(batch: int) -> float:
+    def taken(batch: int) -> float:
         before = time.process_time()
         for part in tokens.split(batch):
             network(part)
         return time.process_time() - before
 
-    return min((128, 256, 512, 1024, 2048), key=lambda batch: min(seconds(batch), seconds(batch)))
+    return min((128, 256, 512, 1024, 2048), key=lambda batch: min(taken(batch), taken(batch)))
 
 
 if __name__ == "__main__":

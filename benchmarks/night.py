@@ -7,13 +7,14 @@ first day has warmed. Flows are synthetic, and one in ten has a name that a rule
 
 import argparse
 import multiprocessing
-import resource
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,7 @@ from flowdrift.stages.context import Context, DayRange
 from flowdrift.tables.history import MODELS
 from flowdrift.warehouse.store import Warehouse
 
-SIZES = {"small": (10_000, 30), "large": (50_000, 365)}  # a usual day's flows; days of history
+SIZES = {"small": (10_000, 30), "large": (250_000, 365)}  # a usual day's flows; days of history
 _FLOWS_OF_AN_OLD_DAY = 400
 _FLOWS_OF_A_VISIT = 20
 
@@ -53,8 +54,18 @@ def app_flows(day: date, count: int) -> pa.Table:
     )
 
 
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a process of its own, so that its memory is not counted as the caller's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def write_flows(file: Path, days: Iterable[date], count: int) -> None:
+    pq.write_table(pa.concat_tables(app_flows(day, count) for day in days), file)
+
+
 def flow_file(folder: Path, days: Iterable[date], count: int) -> list[FlowFile]:
-    pq.write_table(pa.concat_tables(app_flows(day, count) for day in days), folder / "in.parquet")
+    apart(write_flows, folder / "in.parquet", days, count)
     return [FlowFile(Location.parse(folder / "in.parquet"))]
 
 
@@ -66,9 +77,12 @@ def measure(folder: Path, flows: int, history: int) -> dict[str, float]:
     costs: dict[str, float] = {}
 
     def timed(name: str, stage: Callable[..., object], *arguments: object, **flags: bool) -> None:
+        Path("/proc/self/clear_refs").write_text("5")  # starts the peak of memory again
         before = time.perf_counter()
         stage(context, *arguments, **flags)
         costs[f"{name}, s"] = time.perf_counter() - before
+        peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+        costs[f"{name}, driver's MB"] = int(peak) / 1024
 
     timed("Spark's start", lambda _: context.spark.range(1).count())
     import_flows.run(context, flow_file(folder, [FIRST_DAY], flows), "")
@@ -86,7 +100,6 @@ def measure(folder: Path, flows: int, history: int) -> dict[str, float]:
         timed(stage.__name__.rpartition(".")[2], stage.run, DayRange())
     timed("evolve", evolve.run, DayRange(), force=True)
     timed("report and the rest of nightly", nightly.run)
-    costs["driver's peak, MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
     where = ("--warehouse", folder / "warehouse")
     costs["flowdrift nightly, nothing due, s"] = seconds(BIN / "flowdrift", "nightly", *where)
@@ -111,8 +124,7 @@ def main() -> None:
         for number, (case, size) in enumerate(cases.items()):
             folder = Path(name, str(number))
             folder.mkdir()
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-                results[case] = apart.submit(measure, folder, *size).result()
+            results[case] = apart(measure, folder, *size)
         baseline = spark_baseline(folder / "warehouse" / MODELS.name)
     print(f"Baseline: spark-submit starts Spark and reads one Delta row in {baseline:.1f} s.")
     usual, tenfold, _ = results.values()

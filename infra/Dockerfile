@@ -1,5 +1,5 @@
 # One image for the driver and the executors. From the project's root:
-#   docker build -f infra/Dockerfile -t flowdrift:0.1.0 .
+#   docker build -f infra/Dockerfile -t flowdrift:0.2.0 .
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \

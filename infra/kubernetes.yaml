@@ -42,7 +42,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: driver
-              image: flowdrift:0.1.0
+              image: flowdrift:0.2.0
               args:
                 - spark-submit
                 - --master=k8s://https://kubernetes.default.svc
@@ -50,7 +50,7 @@ spec:
                 - --conf=spark.driver.host=$(POD_IP)
                 - --conf=spark.kubernetes.driver.pod.name=$(POD_NAME)
                 - --conf=spark.kubernetes.namespace=$(POD_NAMESPACE)
-                - --conf=spark.kubernetes.container.image=flowdrift:0.1.0
+                - --conf=spark.kubernetes.container.image=flowdrift:0.2.0
                 - --conf=spark.executor.instances=4
                 - --conf=spark.kubernetes.executor.secretKeyRef.AWS_ACCESS_KEY_ID=flowdrift:AWS_ACCESS_KEY_ID
                 - --conf=spark.kubernetes.executor.secretKeyRef.AWS_SECRET_ACCESS_KEY=flowdrift:AWS_SECRET_ACCESS_KEY

@@ -87,15 +87,17 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
         samples = SampleSet.of(
             pa.concat_tables([labelled, chosen.samples]), recipe if is_last else brief, seed
         )
+        known = chosen.samples.filter(pc.field("label") != UNKNOWN)
         log.info(
-            "Fine-tuning on %s silver and %s labelled flows (client evidence: %.2f).",
-            f"{chosen.samples.num_rows:,}",
+            "Fine-tuning on %s silver, %s unknown and %s labelled flows (client evidence: %.2f).",
+            f"{known.num_rows:,}",
+            f"{chosen.samples.num_rows - known.num_rows:,}",
             f"{labelled.num_rows:,}",
             chosen.strength,
         )
         if samples.plan.learns_unknown:
             model = _centred(model, voter.calibration.reject_below or 0)
-        model = voter = _calibrated(fit(model, samples), material, settings, chosen.samples)
+        model = voter = _calibrated(fit(model, samples), material, settings, known)
         if is_last:
             break
         if samples.plan.learns_unknown and model.calibration.reject_below is not None:
@@ -144,7 +146,7 @@ def _labelled(material: Material, model: Model) -> pa.Table:
 
 
 def _calibrated(
-    model: Model, material: Material, settings: Settings, chosen: pa.Table | None = None
+    model: Model, material: Material, settings: Settings, known: pa.Table | None = None
 ) -> Model:
     train = settings.train
     return calibrated(
@@ -153,7 +155,7 @@ def _calibrated(
         temper=train.calibrate,
         false_rejects=train.false_rejects,
         labelled=material.labelled,
-        silver=None if chosen is None else chosen.filter(pc.field("label") != UNKNOWN),
+        silver=known,
     )
 
 
