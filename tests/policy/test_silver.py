@@ -17,11 +17,11 @@ NOBODY = np.zeros(FLOWS.num_rows, bool)
 IS_FIRST = np.arange(FLOWS.num_rows) % 8 == 0
 
 
-def scores(best=TRUTH, confidence=0.95, unknown=NOBODY):
+def scores(best=TRUTH, confidence=0.95):
     confidence = np.broadcast_to(confidence, len(best))
     return pa.record_batch(
         {
-            "label": np.where(unknown, "unknown", best),
+            "label": best,
             "best_label": best,
             "confidence": confidence,
             "next_labels": [[app for app in APPS if app != name] for name in best],
@@ -52,8 +52,22 @@ def test_neighbours_overrule_a_confident_error():
 
     assert silver.samples["label"].to_pylist() == TRUTH.tolist()
     first = silver.samples.slice(0, 1).to_pylist()[0]
-    assert first["classes"] == ["chat"]
-    assert first["weights"][0] > 3 > 0.1 > first["other_weight"] > 0
+    weights = dict(zip(first["classes"], first["weights"], strict=True))
+    assert weights["chat"] > 3 > 0.3 > weights["shop"] > first["other_weight"] > 0
+
+
+def test_being_alone_does_not_count_against_an_app_whose_flows_always_are():
+    is_lone = IS_FIRST & (TRUTH == "chat")
+    others = TRUTH != "shop"
+    answers = np.where(is_lone, "shop", TRUTH)[others]
+
+    silver = choose(RECENT.filter(others), scores(answers), NOBODY[others]).samples.filter(
+        is_lone[others]
+    )
+
+    for row in silver.to_pylist():
+        assert dict(zip(row["classes"], row["weights"], strict=True))["shop"] > 0.9
+    assert silver.num_rows == 25
 
 
 @pytest.mark.parametrize("clients", ["absent", "shuffled", "all at one address"])
@@ -71,7 +85,7 @@ def test_clients_that_say_nothing_give_no_silver(clients):
 
 
 def test_a_strange_flow_among_a_known_apps_flows_is_taken_for_an_update():
-    silver = choose(scored=scores(confidence=np.where(IS_FIRST, 0.4, 0.95)), strange=IS_FIRST)
+    silver = choose(scored=scores(confidence=np.where(IS_FIRST, 0.4, 0.95)), strange=0.8 * IS_FIRST)
 
     assert "unknown" not in silver.samples["reason"].to_pylist()
     assert silver.samples["label"].to_pylist() == TRUTH.tolist()

@@ -13,7 +13,7 @@ NO_CLASS = -1
 SURE = 0.9
 LIKELY = 0.6
 _PRIOR_VOTES = 0.001
-_DOUBTS = (0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+_DOUBTS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0], np.float32)
 _LEAST_STRENGTH = 0.1
 _DECISIVE = 1.0
 _OUTVOTED = 4
@@ -30,6 +30,8 @@ class Lift:
     own: np.ndarray
     """[flow, class]: the weight that a class has on top of `base`."""
     base: np.ndarray
+    alone: np.ndarray
+    """[class]: further weight in any company, for a class whose flows often come by themselves."""
     strength: float
     """Mean log lift of the class that a sure flow has. 0 where neighbours say nothing."""
 
@@ -87,18 +89,21 @@ def _lift(neighbours: np.ndarray, votes: np.ndarray, everywhere: np.ndarray) -> 
 
     tested = np.flatnonzero((votes != NO_CLASS) & (total > 1))
     if len(tested) > 1:
-        lifts = own[tested, votes[tested]] + base[tested]
-        gains = {doubt: np.log((1 - doubt) * lifts + doubt) for doubt in _DOUBTS}
-        doubt = max(gains, key=lambda doubt: gains[doubt].mean())
-        strength = float(gains[doubt].mean())
-        error = gains[doubt].std() / np.sqrt(len(tested))
+        lifts = own[tested, votes[tested], None] + base[tested, None]
+        gains = np.log((1 - _DOUBTS) * lifts + _DOUBTS)
+        fitted = gains.mean(0).argmax()
+        strength, error = (
+            float(gains[:, fitted].mean()),
+            gains[:, fitted].std() / len(tested) ** 0.5,
+        )
         if strength >= max(_LEAST_STRENGTH, _LEAST_STANDARD_ERRORS * error):
-            return Lift(
-                own * np.float32(1 - doubt),
-                base * np.float32(1 - doubt) + np.float32(doubt),
-                strength,
-            )
-    return Lift(np.zeros_like(own), np.ones_like(base), 0.0)
+            # An app that opens one connection at a time has no neighbours to speak for it. Under
+            # the common doubt that would count against it, and each night would wear it away.
+            by_class = np.zeros((classes, len(_DOUBTS)))
+            np.add.at(by_class, votes[tested], gains)
+            doubt, doubts = _DOUBTS[fitted], _DOUBTS[np.maximum(by_class.argmax(1), fitted)]
+            return Lift(own * (1 - doubts), base * (1 - doubt) + doubt, doubts - doubt, strength)
+    return Lift(np.zeros_like(own), np.ones_like(base), np.zeros_like(share), 0.0)
 
 
 def server_classes(

@@ -83,6 +83,7 @@ def evidence_samples(
 
     chosen = ~is_labelled & own.any(1) & _is_used(recent, settings)
     rows = np.arange(len(best))
+    own[rows[:, None], ranked] += lift.alone[ranked]  # other classes are too unlikely to store
     beliefs = chances * (np.take_along_axis(own, ranked, 1) + lift.base[:, None])
     is_stranger = (beliefs[:, -1] > evidence.SURE * beliefs.sum(1))[chosen]
     likeliest = np.where(is_stranger, unknown, ranked[rows, beliefs[:, :-1].argmax(1)][chosen])
