@@ -48,7 +48,7 @@ def test_votes_are_those_of_the_clients_other_flows_nearby_in_time(flows):
 def test_neighbours_overrule_a_confident_error():
     mistaken = IS_FIRST & (TRUTH == "chat")
 
-    silver = choose(scored=scores(np.where(mistaken, "shop", TRUTH)))
+    silver = choose(scored=scores(np.where(mistaken, "shop", TRUTH), confidence=0.91))
 
     assert silver.samples["label"].to_pylist() == TRUTH.tolist()
     first = silver.samples.slice(0, 1).to_pylist()[0]
