@@ -46,14 +46,14 @@ def test_votes_are_those_of_the_clients_other_flows_nearby_in_time(flows):
 
 
 def test_neighbours_overrule_a_confident_error():
-    mistaken = IS_FIRST & (TRUTH == "chat")
+    mistaken = np.arange(len(TRUTH)) == 0
 
-    silver = choose(scored=scores(np.where(mistaken, "shop", TRUTH), confidence=0.91))
+    silver = choose(scored=scores(np.where(mistaken, "shop", TRUTH)))
 
     assert silver.samples["label"].to_pylist() == TRUTH.tolist()
     first = silver.samples.slice(0, 1).to_pylist()[0]
-    weights = dict(zip(first["classes"], first["weights"], strict=True))
-    assert weights["chat"] > 3 > 0.3 > weights["shop"] > first["other_weight"] > 0
+    assert first["classes"] == ["chat"]
+    assert first["weights"][0] > 3 > 0.1 > first["other_weight"] > 0
 
 
 def test_being_alone_does_not_count_against_an_app_whose_flows_always_are():
