@@ -121,9 +121,11 @@ class BurstNet(Network):
     def folded(self) -> Callable[[Tensor], Tensor]:
         weight = packed(self.hidden.weight, self.cpu_batch)
         tables = self._tables()
-        return lambda tokens: product(
-            self._inputs(tables, tokens), weight, self.hidden.bias
-        ).relu_()
+
+        def features(tokens: Tensor) -> Tensor:
+            return product(self._inputs(tables, tokens), weight, self.hidden.bias).relu_()
+
+        return features
 
     def _tables(self) -> _Tables:
         coarse = _smoothed(self.coarse_packet, self.shape["smoothing"])

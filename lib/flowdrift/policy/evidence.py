@@ -92,10 +92,8 @@ def _lift(neighbours: np.ndarray, votes: np.ndarray, everywhere: np.ndarray) -> 
         lifts = own[tested, votes[tested], None] + base[tested, None]
         gains = np.log((1 - _DOUBTS) * lifts + _DOUBTS)
         fitted = gains.mean(0).argmax()
-        strength, error = (
-            float(gains[:, fitted].mean()),
-            gains[:, fitted].std() / len(tested) ** 0.5,
-        )
+        strength = float(gains[:, fitted].mean())
+        error = gains[:, fitted].std() / np.sqrt(len(tested))
         if strength >= max(_LEAST_STRENGTH, _LEAST_STANDARD_ERRORS * error):
             # An app that opens one connection at a time has no neighbours to speak for it. Under
             # the common doubt that would count against it, and each night would wear it away.
