@@ -5,6 +5,7 @@ classes. DuckDB makes those counts with the SQL of `infer`, so that 100 million 
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -99,9 +100,12 @@ def make_warehouse(folder: Path, counts: tuple[pa.Table, pa.Table], history: int
 def seconds(*command: object) -> float:
     """The best of a few runs."""
 
+    # spark-submit takes the first Python on the path.
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
     def once() -> float:
         before = time.perf_counter()
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        subprocess.run(list(map(str, command)), check=True, capture_output=True, env=environment)
         return time.perf_counter() - before
 
     return min(once() for _ in range(REPEATS))

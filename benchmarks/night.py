@@ -125,6 +125,7 @@ def main() -> None:
             folder = Path(name, str(number))
             folder.mkdir()
             results[case] = apart(measure, folder, *size)
+            print(f"{case}: { {name: round(cost, 1) for name, cost in results[case].items()} }")
         baseline = spark_baseline(folder / "warehouse" / MODELS.name)
     print(f"Baseline: spark-submit starts Spark and reads one Delta row in {baseline:.1f} s.")
     usual, tenfold, _ = results.values()
