@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +87,30 @@ def test_the_fast_scorer_gives_the_plain_networks_answers(network, sizes, gaps):
     )
 
 
+@pytest.mark.parametrize("count", [1, 47, 49, 200])
+def test_lstm_flows_of_any_length_with_gaps_in_them_step_together(count):
+    network = opinionated("ls-lstm").network
+    torch.manual_seed(count)
+    is_packet = (torch.arange(32) < torch.randint(33, (count, 1))) & (torch.rand(count, 32) > 0.1)
+    sizes = torch.randint(-1500, 1500, (count, 32), dtype=torch.int32) * is_packet
+    tokens = network.tokens(sizes, sizes)
+
+    torch.testing.assert_close(network.folded()(tokens), network.features(tokens).detach())
+
+
+def test_a_cpu_with_narrow_vectors_gives_the_same_answers(tmp_path):
+    check = """
+from flowdrift.model.vectors import LANES
+from tests.model.test_scoring import *
+assert LANES == 32
+test_lstm_flows_of_any_length_with_gaps_in_them_step_together(49)
+test_compiled_look_ups_have_the_values_and_gradients_of_plain_torch(64, 8)
+"""
+    narrow = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", check], env=os.environ | narrow, cwd=root, check=True)
+
+
 @both_networks
 def test_scores_name_the_classes_in_order_of_probability(network):
     model = opinionated(network)
@@ -101,16 +128,18 @@ def test_no_flows_give_no_scores(network):
     assert Scorer(opinionated(network, ("a", "b"))).score(FLOWS.slice(0, 0)).num_rows == 0
 
 
-def test_compiled_look_ups_have_the_values_and_gradients_of_plain_torch():
+@pytest.mark.parametrize(("channels", "width"), [(64, 8), (128, 24), (16, 8), (64, 5)])
+def test_compiled_look_ups_have_the_values_and_gradients_of_plain_torch(channels, width):
     torch.manual_seed(0)
-    tables = [torch.randn(9, *shape, requires_grad=True) for shape in ((3, 16), (5,), (5,), (2,))]
+    shapes = (3, channels), (width,), (width,), (4,)
+    tables = [torch.randn(9, *shape, requires_grad=True) for shape in shapes]
     tokens = torch.randint(9, (50, 12), dtype=torch.int32)
     lookups = [
-        Lookup(tables[1], tokens[:, :3], 16),
-        Lookup(tables[2], tokens[:, 3:6], 16),
-        Lookup(tables[3], tokens[:, 6:], 31),
+        Lookup(tables[1], tokens[:, :3], channels),
+        Lookup(tables[2], tokens[:, 3:6], channels),
+        Lookup(tables[3], tokens[:, 6:], channels + 3 * width),
     ]
-    upstream = torch.randn(50, 43)
+    upstream = torch.randn(50, lookups[-1].end)
 
     fast, plain = (way(tables[0], tokens, 4, lookups) for way in (gathered, plain_gathered))
 

@@ -15,13 +15,13 @@ from flowdrift.stages.outcome import Outcome
 def setup(call: Call, s3: bool) -> Outcome:
     """Add Delta to the installed Spark, and compile the inner loops. Run it once."""
     from flowdrift.capture import local
-    from flowdrift.model import kernels
+    from flowdrift.model.warm_up import warm_up
     from flowdrift.warehouse import spark_install
 
     spark_install.install(s3=s3)
     click.echo("Compiling the inner loops; this takes up to a minute, once.", err=True)
     local.warm_up()
-    kernels.warm_up()
+    warm_up()
     return Outcome([f"flowdrift is ready, with Spark at {spark_install.spark_home()}."])
 
 

@@ -1,91 +1,96 @@
-"""The inner loops of both networks, compiled for the CPU. Tests hold them to plain torch."""
+"""Inner loops of scoring and training, compiled for the CPU. Tests hold them to plain torch."""
 
 from typing import Any
 
 import numpy as np
 from numba import njit
 
+from flowdrift.model.vectors import (
+    LANES,
+    add_to,
+    filled,
+    greater,
+    load,
+    prefetch,
+    store,
+    where_greater,
+)
+
 # Without Numba's runtime, taking a row of an array counts no references, which halves the time.
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
-_compiled = njit(cache=True, nogil=True, **_OPTIONS)
-_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+compiled = njit(cache=True, nogil=True, **_OPTIONS)
+inlined = njit(inline="always", **_OPTIONS)
 
 
-@_compiled
-def trigram_max(table: np.ndarray, tokens: np.ndarray, padding: int, best: np.ndarray) -> None:
-    """Raise the start of each row of `best` to table[token, offset] summed over any trigram."""
-    for flow in range(len(tokens)):
-        row, top = tokens[flow], best[flow, : table.shape[2]]
-        for at in range(len(row) - 2):
-            if row[at] != padding:
-                first, second, third = (
-                    table[row[at], 0],
-                    table[row[at + 1], 1],
-                    table[row[at + 2], 2],
-                )
-                for channel in range(len(top)):
-                    top[channel] = max(
-                        top[channel], first[channel] + second[channel] + third[channel]
-                    )
-
-
-@_compiled
-def trigram_argmax(
-    table: np.ndarray, tokens: np.ndarray, padding: int, best: np.ndarray, where: np.ndarray
+@compiled
+def gather(
+    trigrams: np.ndarray,
+    tokens: np.ndarray,
+    padding: int,
+    lookups: tuple[tuple[np.ndarray, np.ndarray, int], ...],
+    out: np.ndarray,
+    where: np.ndarray | None,
 ) -> None:
-    """As trigram_max, and notes where each winning trigram starts."""
+    """Fill `out` as lookups.gathered says, and `where` with the start of each winning trigram."""
     for flow in range(len(tokens)):
-        row, top, start = tokens[flow], best[flow, : table.shape[2]], where[flow]
-        for at in range(len(row) - 2):
-            if row[at] != padding:
-                first, second, third = (
-                    table[row[at], 0],
-                    table[row[at + 1], 1],
-                    table[row[at + 2], 2],
-                )
-                for channel in range(len(top)):
-                    value = first[channel] + second[channel] + third[channel]
-                    start[channel] = np.int32(at) if value > top[channel] else start[channel]
-                    top[channel] = max(top[channel], value)
+        row, upcoming = out[flow], min(flow + 1, len(tokens) - 1)
+        row[:] = 0
+        for table, own, _ in lookups:
+            for token in own[upcoming]:
+                prefetch(table[token], 0, table.shape[1])
+        for channel in range(0, trigrams.shape[2], LANES):
+            top, start = _peaks(trigrams, tokens[flow], tokens[upcoming], padding, channel)
+            store(row, channel, top)
+            if where is not None:
+                store(where[flow], channel, start)
+        for table, own, column in lookups:
+            for place in range(own.shape[1]):
+                add_to(row, column + place * table.shape[1], table[own[flow, place]])
 
 
-@_compiled
+@inlined
+def _peaks(
+    table: np.ndarray, tokens: np.ndarray, upcoming: np.ndarray, padding: int, channel: int
+) -> tuple[Any, Any]:
+    top, start = filled(0), filled(-1)
+    for at in range(len(tokens) - 2):
+        for offset in range(3):  # the table is larger than the cache
+            prefetch(table[upcoming[at], offset], channel, LANES)
+        if tokens[at] != padding:
+            value = (
+                load(table[tokens[at], 0], channel)
+                + load(table[tokens[at + 1], 1], channel)
+                + load(table[tokens[at + 2], 2], channel)
+            )
+            top, start = greater(value, top), where_greater(value, top, at, start)
+    return top, start
+
+
+@compiled
 def trigram_gradient(
     upstream: np.ndarray, tokens: np.ndarray, where: np.ndarray, gradient: np.ndarray
 ) -> None:
     """Only a winning trigram has a gradient, so this is a thirtieth of the dense work."""
     for flow in range(len(tokens)):
         for channel in range(where.shape[1]):
-            at = where[flow, channel]
+            at = int(where[flow, channel])
             if at >= 0:
                 for offset in range(3):
                     gradient[tokens[flow, at + offset], offset, channel] += upstream[flow, channel]
 
 
-@_compiled
-def look_up(table: np.ndarray, tokens: np.ndarray, column: int, out: np.ndarray) -> None:
-    """Add the rows of each flow's tokens, side by side, to its row of `out` from `column` on."""
-    width = table.shape[1]
-    for flow in range(len(tokens)):
-        for place in range(tokens.shape[1]):
-            source, target = table[tokens[flow, place]], out[flow, column + place * width :]
-            for unit in range(width):
-                target[unit] += source[unit]
-
-
-@_compiled
+@compiled
 def look_up_gradient(
     upstream: np.ndarray, tokens: np.ndarray, column: int, gradient: np.ndarray
 ) -> None:
     width = gradient.shape[1]
     for flow in range(len(tokens)):
         for place in range(tokens.shape[1]):
-            source, target = upstream[flow, column + place * width :], gradient[tokens[flow, place]]
-            for unit in range(width):
-                target[unit] += source[unit]
+            start = column + place * width
+            add_to(gradient[tokens[flow, place]], 0, upstream[flow][start : start + width])
 
 
-@_compiled
+@compiled
 def top_classes(probabilities: np.ndarray, top: np.ndarray, classes: np.ndarray) -> None:
     """Each row's greatest values, in order, and their columns. It spoils `probabilities`."""
     # As integers, positive floats keep their order, and their maximum vectorises.
@@ -101,7 +106,7 @@ def top_classes(probabilities: np.ndarray, top: np.ndarray, classes: np.ndarray)
             row[winner] = -1
 
 
-@_compiled
+@compiled
 def fill_rows(lengths: np.ndarray, values: np.ndarray, rows: np.ndarray) -> None:
     """Start each row with its list, which is cut to fit."""
     start = 0
@@ -110,75 +115,3 @@ def fill_rows(lengths: np.ndarray, values: np.ndarray, rows: np.ndarray) -> None
         for place in range(min(lengths[flow], len(row))):
             row[place] = own[place]
         start += lengths[flow]
-
-
-@njit(inline="always", **_OPTIONS)
-def _tanh(x: np.float32) -> np.float32:
-    """Lambert's continued fraction, within 1e-6 of tanh. Unlike libm's, it vectorises."""
-    x = min(max(x, np.float32(-7.4)), np.float32(7.4))
-    s = x * x
-    above = np.float32(13749310575) + s * (
-        np.float32(1964187225)
-        + s * (np.float32(64324260) + s * (np.float32(675675) + s * (np.float32(2145) + s)))
-    )
-    below = np.float32(13749310575) + s * (
-        np.float32(6547290750)
-        + s
-        * (
-            np.float32(413513100)
-            + s * (np.float32(7567560) + s * (np.float32(45045) + s * np.float32(66)))
-        )
-    )
-    return min(max(x * above / below, -_ONE), _ONE)
-
-
-@njit(inline="always", **_OPTIONS)
-def _sigmoid(x: np.float32) -> np.float32:
-    return _HALF + _HALF * _tanh(_HALF * x)
-
-
-@_compiled
-def lstm_cell(
-    step: int,
-    rows: int,
-    padding: int,
-    gates: np.ndarray,
-    from_token: np.ndarray,
-    tokens: np.ndarray,
-    state: np.ndarray,
-    cell: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    """One LSTM step of the first `rows` flows, given the last state's share of the gates."""
-    width = state.shape[1]
-    for flow in range(rows):
-        gate, own = gates[flow], from_token[tokens[flow, step]]
-        for unit in range(len(gate)):
-            gate[unit] += own[unit]
-        enter, keep = gate[:width], gate[width : 2 * width]
-        new, show = gate[2 * width : 3 * width], gate[3 * width :]
-        memory, output, summed = cell[flow], state[flow], total[flow]
-        for unit in range(width):
-            memory[unit] = _sigmoid(keep[unit]) * memory[unit] + _sigmoid(enter[unit]) * _tanh(
-                new[unit]
-            )
-        for unit in range(width):
-            output[unit] = _sigmoid(show[unit]) * _tanh(memory[unit])
-        if tokens[flow, step] != padding:
-            for unit in range(width):
-                summed[unit] += output[unit]
-
-
-def warm_up() -> None:
-    """Compile every kernel into Numba's cache, so that the first real call is quick."""
-    table, tokens = np.zeros((1, 3, 4), np.float32), np.zeros((1, 3), np.int32)
-    best, where = np.zeros((1, 4), np.float32), np.zeros((1, 4), np.int32)
-    trigram_max(table, tokens, 0, best)
-    trigram_argmax(table, tokens, 0, best, where)
-    trigram_gradient(best, tokens, where, table)
-    look_up(best, tokens[:, :1].copy(), 0, best)
-    look_up_gradient(best, tokens[:, :1].copy(), 0, best)
-    top_classes(best, best.copy(), where)
-    for rows in (best, where):
-        fill_rows(where[0, :0], rows[0], rows)
-    lstm_cell(0, 0, 0, best, best, tokens, best, best, best)

@@ -26,11 +26,17 @@ class Lookup(NamedTuple):
 
 def gathered(trigrams: Tensor, tokens: Tensor, padding: int, lookups: Sequence[Lookup]) -> Tensor:
     """The first columns are the peaks, at least 0, of trigrams[token, offset, channel]."""
-    if trigrams.is_cuda:
+    if trigrams.is_cuda or not _fit_vectors(trigrams, lookups):
         return plain_gathered(trigrams, tokens, padding, lookups)
     lookups = [each._replace(tokens=each.tokens.contiguous()) for each in lookups]
     tables = (each.table for each in lookups)
     return _Compiled.apply(tokens.contiguous(), padding, lookups, trigrams, *tables)
+
+
+def _fit_vectors(trigrams: Tensor, lookups: Sequence[Lookup]) -> bool:
+    from flowdrift.model.vectors import LANES
+
+    return not (trigrams.shape[2] % LANES or any(each.table.shape[1] % 4 for each in lookups))
 
 
 def plain_gathered(
@@ -52,16 +58,14 @@ class _Compiled(torch.autograd.Function):
     ) -> Tensor:
         from flowdrift.model import kernels
 
-        inputs = torch.zeros(len(tokens), lookups[-1].end)
-        arguments = trigrams.detach().numpy(), tokens.numpy(), padding, inputs.numpy()
+        inputs, where = torch.empty(len(tokens), lookups[-1].end), None
         if any(ctx.needs_input_grad):
-            where = torch.full((len(tokens), trigrams.shape[2]), -1, dtype=torch.int32)
-            kernels.trigram_argmax(*arguments, where.numpy())
+            where = torch.empty(len(tokens), trigrams.shape[2]).numpy()
             ctx.saved = tokens, where, trigrams.shape, lookups
-        else:
-            kernels.trigram_max(*arguments)
-        for table, own, column in lookups:
-            kernels.look_up(table.detach().numpy(), own.numpy(), column, inputs.numpy())
+        arrays = tuple((table.detach().numpy(), own.numpy(), at) for table, own, at in lookups)
+        kernels.gather(
+            trigrams.detach().numpy(), tokens.numpy(), padding, arrays, inputs.numpy(), where
+        )
         return inputs
 
     @staticmethod
@@ -70,7 +74,7 @@ class _Compiled(torch.autograd.Function):
 
         tokens, where, shape, lookups = ctx.saved
         of_inputs, of_trigrams = upstream.contiguous().numpy(), torch.zeros(shape)
-        kernels.trigram_gradient(of_inputs, tokens.numpy(), where.numpy(), of_trigrams.numpy())
+        kernels.trigram_gradient(of_inputs, tokens.numpy(), where, of_trigrams.numpy())
         of_tables = [torch.zeros_like(each.table) for each in lookups]
         for (_, own, column), gradient in zip(lookups, of_tables, strict=True):
             kernels.look_up_gradient(of_inputs, own.numpy(), column, gradient.numpy())

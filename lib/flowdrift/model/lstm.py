@@ -5,16 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from flowdrift.model.dense import Dense, packed, product
+from flowdrift.model.dense import Dense
 from flowdrift.model.network import PACKET_TOKENS, PADDING, Network, packet_tokens
-
-_ROWS_IN_CACHE = 512
 
 
 class LsLstm(Network):
     name = "ls-lstm"
     repeats_are_common = True
-    cpu_batch = 16_384  # sorted by length, then cut into pieces that fit the cache
     cpu_training_batch = 512
 
     def __init__(
@@ -40,41 +37,33 @@ class LsLstm(Network):
     def folded(self) -> Callable[[Tensor], Tensor]:
         if self.head.weight.is_cuda:
             return self.features
-        return _FoldedLstm(self)
+
+        from flowdrift.model.vectors import LANES
+
+        return self.features if self.shape["hidden"] % LANES else _FoldedLstm(self, LANES)
 
 
 class _FoldedLstm:
     """Looks up each token's share of the gates in a table, and takes no step for padding."""
 
-    def __init__(self, network: LsLstm) -> None:
+    def __init__(self, network: LsLstm, lanes: int) -> None:
         weights = {name: value.detach() for name, value in network.lstm.named_parameters()}
         self.from_token = torch.addmm(
             weights["bias_ih_l0"] + weights["bias_hh_l0"],
             network.embedding.weight.detach(),
             weights["weight_ih_l0"].T,
         )
-        self.from_state = packed(weights["weight_hh_l0"], _ROWS_IN_CACHE)
+        self.from_state = weights["weight_hh_l0"].unflatten(0, (-1, lanes)).mT.contiguous()
 
     def __call__(self, tokens: Tensor) -> Tensor:
+        from flowdrift.model.lstm_kernel import BLOCK, summed_states
+
+        present, width = tokens != PADDING, self.from_state.shape[1]
         places = torch.arange(1, tokens.shape[1] + 1, dtype=tokens.dtype)
-        lengths, order = ((tokens != PADDING) * places).amax(1).sort(descending=True, stable=True)
-        features = torch.empty(len(tokens), self.from_state.shape[1])
-        for rows, longest in zip(
-            order.split(_ROWS_IN_CACHE), lengths.split(_ROWS_IN_CACHE), strict=True
-        ):
-            features[rows] = self._longest_first(tokens[rows], longest)
-        return features
-
-    def _longest_first(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        from flowdrift.model.kernels import lstm_cell
-
-        state, cell, total = torch.zeros(3, len(tokens), self.from_state.shape[1])
-        gates = torch.zeros(len(tokens), len(self.from_state))
-        arrays = [each.numpy() for each in (self.from_token, tokens, state, cell, total)]
-        running = (lengths > torch.arange(tokens.shape[1]).unsqueeze(1)).sum(1)
-        for step, rows in enumerate(running[running > 0].tolist()):
-            if step:
-                # oneDNN compiles a kernel for each shape, so use few shapes.
-                gates = product(state[: rows + -rows % 32], self.from_state)
-            lstm_cell(step, rows, PADDING, gates.numpy(), *arrays)
-        return total / (tokens != PADDING).sum(1, keepdim=True).clamp(min=1)
+        lengths, order = (present * places).amax(1).sort(descending=True, stable=True)
+        totals = torch.zeros(len(tokens), width)
+        scratch = torch.empty(BLOCK, 4 * width), torch.empty(2, BLOCK, width)
+        arrays = (each.numpy() for each in (self.from_token, self.from_state, *scratch, totals))
+        summed_states(tokens[order].numpy(), lengths.numpy(), PADDING, *arrays)
+        totals = torch.empty_like(totals).index_copy_(0, order, totals)
+        return totals.div_(present.sum(1, keepdim=True).clamp(min=1))

@@ -2,10 +2,12 @@
 
 import ctypes
 import platform
+from functools import cache
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
+@cache
 def reuse_freed_memory() -> None:
     """For the rest of the process. It saves a fifth of the time of scoring and of training."""
     if platform.libc_ver()[0] == "glibc":
