@@ -76,3 +76,10 @@ def test_forgetting_old_runs_changes_no_staleness(context):
     ledger = Ledger(context.warehouse)
     assert len(ledger.runs) == 1
     assert ledger.revision(DAY, FLOWS) == "flows@3"
+
+
+def test_a_folder_that_delta_cannot_write_to_is_named(tmp_path):
+    ledger = Ledger(Warehouse.open(tmp_path / "flows [old]", create=True))
+
+    with pytest.raises(WarehouseError, match=r"its path has '\['"), ledger.attempt("label", [DAY]):
+        pass

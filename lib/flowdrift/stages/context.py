@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from flowdrift.errors import MissingInputError
 from flowdrift.settings import Settings
+from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.registry import Registry
 from flowdrift.warehouse.spark import start_session
@@ -49,6 +50,10 @@ class DayRange:
 class Context:
     settings: Settings
     warehouse: Warehouse
+
+    def flow_days(self, days: DayRange) -> list[date]:
+        remedy = "Run `flowdrift ingest` or `flowdrift import` first, or name another day."
+        return days.among(self.warehouse.rows_by_day(FLOWS), "flows", remedy)
 
     @cached_property
     def ledger(self) -> Ledger:

@@ -15,7 +15,6 @@ from flowdrift.policy.drift_state import DRIFTED, State
 from flowdrift.policy.witnesses import Evidence
 from flowdrift.stages import infer_state
 from flowdrift.stages.context import Context, DayRange
-from flowdrift.stages.label import flow_days
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.drift import (
     CONFIDENCE_COUNTS,
@@ -49,7 +48,7 @@ def run(context: Context, days: DayRange, fail_on: State | None = None) -> Outco
     context.registry.require_serving()
     plan = _plan(context, days)
     if days.redo and not plan.judged:
-        flow_days(context, days)
+        context.flow_days(days)
         raise MissingInputError(
             f"Cannot judge drift {days}: those flows or their labels have not been scored and "
             "counted yet. Run `flowdrift infer` for the same days, then run this again."

@@ -12,7 +12,6 @@ from flowdrift.policy.capture_fault import add_up
 from flowdrift.policy.drift_days import learned_days
 from flowdrift.stages import infer_state as state
 from flowdrift.stages.context import Context, DayRange
-from flowdrift.stages.label import flow_days
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.drift import (
@@ -58,7 +57,7 @@ def due_days(context: Context, days: DayRange) -> list[date]:
 
 
 def _days_to_score(context: Context, days: DayRange) -> list[date]:
-    present = flow_days(context, days)
+    present = context.flow_days(days)
     return [day for day in present if days.redo or not state.is_scored(context, day)]
 
 

@@ -28,11 +28,6 @@ def cover_rules(context: Context) -> list[Rule]:
     return [Rule(name.lower(), "cover", None) for name in context.settings.label.cover_names]
 
 
-def flow_days(context: Context, days: DayRange) -> list[date]:
-    remedy = "Run `flowdrift ingest` or `flowdrift import` first, or name another day."
-    return days.among(context.warehouse.rows_by_day(FLOWS), "flows", remedy)
-
-
 def due_days(context: Context, days: DayRange) -> list[date]:
     version = rules_version(context)
     return list(_due(context, days, version)) if version else []
@@ -40,14 +35,14 @@ def due_days(context: Context, days: DayRange) -> list[date]:
 
 def _due(context: Context, days: DayRange, version: str) -> dict[date, str]:
     ledger = context.ledger
-    inputs = {day: f"{ledger.revision(day, FLOWS)} {version}" for day in flow_days(context, days)}
+    inputs = {day: f"{ledger.revision(day, FLOWS)} {version}" for day in context.flow_days(days)}
     return {
         d: text for d, text in inputs.items() if days.redo or not ledger.is_current(STAGE, d, text)
     }
 
 
 def run(context: Context, days: DayRange, rules_file: Location | None = None) -> Outcome:
-    flow_days(context, days)  # an empty day is refused before any rule is stored
+    context.flow_days(days)  # an empty day is refused before any rule is stored
     rules = _settle_rules(context, rules_file)
     if rules is None:
         advice = "Give some with --rules FILE; `flowdrift label --suggest FILE` drafts them."

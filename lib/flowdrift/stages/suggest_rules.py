@@ -12,7 +12,7 @@ from flowdrift.files.csv_output import write_csv
 from flowdrift.policy.name_rules import NameRules
 from flowdrift.policy.rule_suggestions import NameCount, suggest_rules
 from flowdrift.stages.context import Context, DayRange
-from flowdrift.stages.label import cover_rules, flow_days
+from flowdrift.stages.label import cover_rules
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.transforms.labels import with_rule_label
@@ -31,7 +31,7 @@ _SHEET = pa.schema(
 def run(context: Context, days: DayRange, out: Path) -> Outcome:
     if out.exists():
         raise SettingsError(f"{out} exists, and may hold your own rules. Name a new file.")
-    chosen = flow_days(context, days)[0 if days.redo else -_RECENT_DAYS :]
+    chosen = context.flow_days(days)[0 if days.redo else -_RECENT_DAYS :]
     rules = rules_in_force(context.warehouse) or NameRules(cover_rules(context))
 
     flows = context.frames.read(FLOWS, chosen).where(F.col("unscorable").isNull())

@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import chain
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -60,23 +59,20 @@ def share_out(
     warehouse: Warehouse, table: Table, days: Collection[date], cores: int
 ) -> list[Share]:
     """These days of a table that is partitioned by day, in shares of about one size."""
-    files = warehouse.files(table, "partition.day", "num_records", "path")
-    files = sorted(file for file in files if file[0] in days)
+    files = warehouse.files_of_days(table, days)
     total = sum(rows for _, rows, _ in files)
     # Whole waves of tasks, so that no core waits idle for the last one.
     waves = max(1, math.ceil(total / cores / _MOST_TASK_ROWS))
     size = max(total / cores / waves, _FEWEST_TASK_ROWS)
     shares: list[Share] = []
     filled = 0.0
-    for day, rows, path in files:
+    for day, rows, file in files:
         parts = math.ceil(rows / size)
         for part in range(parts):
             if not shares or shares[-1].day != day or filled + rows / parts > size:
                 shares.append(Share(day, []))
                 filled = 0
-            shares[-1].pieces.append(
-                Piece(warehouse.location_of(table) / unquote(path), part, parts)
-            )
+            shares[-1].pieces.append(Piece(file, part, parts))
             filled += rows / parts
     return shares
 

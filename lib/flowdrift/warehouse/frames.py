@@ -1,5 +1,6 @@
 """Spark's reads and writes of the warehouse. Each write is one Delta commit."""
 
+import re
 from collections.abc import Collection
 from datetime import date
 
@@ -7,6 +8,7 @@ from delta.tables import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from flowdrift.files.location import Location
 from flowdrift.tables.declaration import Table
 from flowdrift.warehouse.store import Warehouse, on_days
 
@@ -20,8 +22,12 @@ class Frames:
         return str(self._warehouse.location_of(table))
 
     def read(self, table: Table, days: Collection[date] | None = None) -> DataFrame:
-        rows = self._spark.read.format("delta").load(self._path(table))
-        return rows if days is None else rows.where(on_days(days))
+        """Days are found by deltalake, since Spark takes seconds to replay a table's log."""
+        if days is None:
+            return self._spark.read.format("delta").load(self._path(table))
+        files = [file for _, _, file in self._warehouse.files_of_days(table, days)]
+        reader = self._spark.read.schema(table.spark_schema).option("basePath", self._path(table))
+        return reader.parquet(*map(_not_a_pattern, files)).select(table.column_names)
 
     def append(self, table: Table, rows: DataFrame) -> None:
         _declared(table, rows).write.format("delta").mode("append").save(self._path(table))
@@ -40,6 +46,10 @@ class Frames:
 
     def delta(self, table: Table) -> DeltaTable:
         return DeltaTable.forPath(self._spark, self._path(table))
+
+
+def _not_a_pattern(file: Location) -> str:
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", str(file))
 
 
 def _declared(table: Table, rows: DataFrame) -> DataFrame:

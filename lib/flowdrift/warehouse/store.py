@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -162,6 +163,14 @@ class Warehouse:
             return []
         return list(zip(*(files[fact].to_pylist() for fact in facts), strict=True))
 
+    def files_of_days(
+        self, table: Table, days: Collection[date]
+    ) -> list[tuple[date, int, Location]]:
+        """The day, rows and place of each file of a table that is partitioned by day, in order."""
+        files = sorted(self.files(table, "partition.day", "num_records", "path"))
+        folder, wanted = self.location_of(table), set(days)
+        return [(day, rows, folder / unquote(path)) for day, rows, path in files if day in wanted]
+
     def rows_by_day(self, table: Table) -> dict[date, int]:
         """Row counts of a table that is partitioned by day, from its log alone; oldest first."""
         rows: Counter[date] = Counter()
@@ -174,6 +183,12 @@ class Warehouse:
 
     def replace(self, table: Table, rows: Rows, where: str | None = None) -> None:
         """In one commit, swap the rows that match `where` (by default, all) for these."""
+        # Every run first replaces the ledger, and there deltalake would panic.
+        if self.location.is_local and (unfit := set(self.location.path) & set("[]|")):
+            raise WarehouseError(
+                f"Delta cannot write to {self.location}, because its path has {min(unfit)!r}. "
+                "Rename that folder."
+            )
         write_deltalake(
             self.delta(table), _declared(table, rows), mode="overwrite", predicate=where
         )
