@@ -84,14 +84,13 @@ class BurstNet(Network):
         from_client = sizes > 0
         turns = functional.pad(from_client[:, 1:] != from_client[:, :-1], (1, 0)).cumsum(1)
         totals = torch.zeros_like(sizes).scatter_add_(1, turns, sizes.clamp(-(2**20), 2**20))
-        totals = totals[:, :bursts]
+        totals = totals[:, :bursts].contiguous()
         length = totals.abs()
         # Steps of 16 bytes up to 1,024, then 16 steps for each doubling.
-        fraction, exponent = torch.frexp(length.float())
-        wide = 64 + 16 * (exponent - 11) + (32 * fraction).int() - 16
+        wide = 64 + _log2(length, fraction_bits=4) - 16 * 10
         steps = torch.where(length < 1024, length >> 4, wide).clamp(max=_BURST_STEPS - 1) + 1
-        gaps_ms = gaps_ms[:, 1 : 1 + self.shape["gaps"]]
-        doublings = torch.frexp(gaps_ms.clamp(0, 2 ** (_GAP_STEPS - 1) - 1).float() + 1).exponent
+        gaps_ms = gaps_ms[:, 1 : 1 + self.shape["gaps"]].contiguous()
+        doublings = _log2(gaps_ms.clamp(0, 2 ** (_GAP_STEPS - 1) - 1).float() + 1) + 1
         return torch.cat(
             [
                 packet_tokens(sizes),
@@ -123,7 +122,7 @@ class BurstNet(Network):
         tables = self._tables()
 
         def features(tokens: Tensor) -> Tensor:
-            return product(self._inputs(tables, tokens), weight, self.hidden.bias).relu_()
+            return product(self._inputs(tables, tokens), weight, self.hidden.bias, relu=True)
 
         return features
 
@@ -165,6 +164,11 @@ class BurstNet(Network):
             gaps * (of_gaps >= _HIDE_GAPS),
         ]
         return torch.cat(parts, 1)
+
+
+def _log2(values: Tensor, fraction_bits: int = 0) -> Tensor:
+    """A float's exponent and then its leading bits, as one integer. torch.frexp is far slower."""
+    return (values.float().view(torch.int32) >> 23 - fraction_bits) - (127 << fraction_bits)
 
 
 def _smoothed(table: Tensor, reach: int) -> Tensor:

@@ -9,13 +9,18 @@ from torch.nn import functional
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
-def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def product(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False
+) -> Tensor:
     """inputs @ weight.T + bias, with no gradient."""
     if inputs.numel() == 0:
         return inputs.new_zeros(len(inputs), len(weight))
     if inputs.is_cuda or not _HAS_ONEDNN:
-        return functional.linear(inputs, weight, bias)
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        outputs = functional.linear(inputs, weight, bias)
+        return outputs.relu_() if relu else outputs
+    return torch.ops.mkldnn._linear_pointwise(
+        inputs, weight, bias, "relu" if relu else "none", [], ""
+    )
 
 
 def packed(weight: Tensor, rows: int) -> Tensor:

@@ -19,6 +19,7 @@ from numba.extending import intrinsic, models, overload, register_jitable, regis
 # The features that Numba compiles for, and keys its cache by.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 64 if "+avx512f" in _FEATURES else 32
+_instruction: Any = intrinsic  # its first parameter is Numba's own, which mypy cannot know
 _IN_A_CACHE_LINE = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
@@ -46,7 +47,7 @@ def _is_row(kind: types.Type) -> bool:
     return isinstance(kind, types.Array) and kind.dtype == types.float32 and kind.layout == "C"
 
 
-@intrinsic
+@_instruction
 def load(_: Any, row: Any, start: Any) -> Any:
     """row[start : start + LANES]"""
 
@@ -56,7 +57,7 @@ def load(_: Any, row: Any, start: Any) -> Any:
     return (_VECTOR(row, types.intp), emit) if _is_row(row) else None
 
 
-@intrinsic
+@_instruction
 def store(_: Any, row: Any, start: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, row, *values[:2]), align=4)
@@ -72,7 +73,7 @@ def _spread(context: Any, builder: Any, kind: types.Type, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
 
 
-@intrinsic
+@_instruction
 def filled(_: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _spread(context, builder, number, values[0])
@@ -83,7 +84,7 @@ def filled(_: Any, number: Any) -> Any:
 def _define(function: Callable[..., Any], instruction: str) -> None:
     """Let `function` take two vectors, or a vector and a number."""
 
-    @intrinsic
+    @_instruction
     def apply(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pairs = zip(signature.args, values, strict=True)
@@ -102,7 +103,7 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
 
-@intrinsic
+@_instruction
 def where_greater(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(signature.args, values, strict=True)
@@ -122,7 +123,7 @@ def lesser(left: Any, right: Any) -> Any:
     return where_greater(right, left, left, right)
 
 
-@intrinsic
+@_instruction
 def _fetch_line(_: Any, row: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         line = builder.bitcast(_address(context, builder, row, *values), cgutils.voidptr_t)
@@ -140,7 +141,7 @@ def prefetch(row: np.ndarray, start: int, count: int) -> None:
         _fetch_line(row, start + offset)
 
 
-@intrinsic
+@_instruction
 def _add_four(_: Any, row: Any, start: Any, source: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         four = ir.VectorType(ir.FloatType(), 4).as_pointer()
