@@ -17,7 +17,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 # The features that Numba compiles for, and keys its cache by.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 LANES = 64 if "+avx512f" in _FEATURES else 32
 _instruction: Any = intrinsic  # its first parameter is Numba's own, which mypy cannot know
 _IN_A_CACHE_LINE = 16
