@@ -1,3 +1,4 @@
+import hashlib
 from datetime import date
 
 import pytest
@@ -57,6 +58,20 @@ def test_equal_rows_without_ids_are_several_flows_and_a_second_file_adds_to_the_
     assert cli("import", "one.csv", "--json").json["flows_added"] == 2
     assert cli("import", "two.csv", "one.csv", "--json").json["flows_added"] == 1
     assert len(Warehouse.open("warehouse").read(FLOWS)["flow_id"].unique()) == 3
+
+
+def test_a_made_id_is_the_same_flow_when_a_file_names_it(cli, tmp_path):
+    rows = ["2025-03-01,100", "2025-03-01,100", "2025-03-01,200"]
+    (tmp_path / "plain.csv").write_text("\n".join(["start_time,sizes", *rows]))
+    cli("import", "plain.csv", "--sensor", "north")
+    content = '{"sensor":"north","col2":1740787200000000,"sizes":[%d]}'
+    twice, once = (hashlib.sha256((content % n).encode()).hexdigest()[:32] for n in (100, 200))
+    ids = sorted([twice, f"{twice}-2", once])
+    assert sorted(Warehouse.open("warehouse").read(FLOWS)["flow_id"].to_pylist()) == ids
+
+    (tmp_path / "named.csv").write_text(f"flow_id,start_time,sizes\n{twice}-2,{rows[1]}\n")
+    cli("import", "named.csv", "plain.csv", "--sensor", "north", "--warehouse", "other")
+    assert sorted(Warehouse.open("other").read(FLOWS)["flow_id"].to_pylist()) == ids
 
 
 def test_rules_are_replaced_whole_and_leave_given_labels_alone(cli, tmp_path):

@@ -152,17 +152,14 @@ def _count(staged: _Staged, flows: pa.Table, left_out: int) -> None:
 def _commit(context: Context, staged: _Staged, folder: Location) -> tuple[int, int]:
     from pyspark.sql import functions as F
 
-    from flowdrift.transforms.imports import against_stored, with_flow_ids
+    from flowdrift.transforms.imports import identified
     from flowdrift.transforms.labels import as_labels
 
     days = list(staged.rows_by_day)
     flows = context.spark.read.parquet(str(folder / "flows.parquet"))
-    if staged.with_id < staged.rows_by_day.total():
-        has_id = F.col("flow_id").isNotNull()
-        flows = flows.where(has_id).unionByName(with_flow_ids(flows.where(~has_id)))
     # An id that we made holds the time, so only a file's own can clash with another day's.
     stored = context.frames.read(FLOWS, None if staged.with_id else days)
-    flows = against_stored(flows, stored).localCheckpoint()
+    flows = identified(flows, stored)
 
     clash = F.min(F.when(F.col("clashes"), F.col("flow_id")))
     summary = flows.groupBy("day").agg(F.count_if("is_new"), clash).collect()

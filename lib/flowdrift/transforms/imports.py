@@ -4,26 +4,60 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 _IDENTITY = ("sensor", "start_time", "client", "client_port", "server_ip", "server_port", "sizes")
+_DIGEST_LENGTH = 32
+_MOST_BROADCAST_IDS = 500_000
 
 
-def with_flow_ids(flows: DataFrame) -> DataFrame:
-    """An id from the flow's content, which holds no raw address any more.
+def identified(incoming: DataFrame, stored: DataFrame) -> DataFrame:
+    """One row for each incoming id, with `is_new`, and `clashes` if two flows have that id.
 
-    Equal rows of one `file` are several flows, as coarse times and no ports make them look alike.
+    Shuffling whole flows is costly, so only those are compared whose id comes up again.
     """
+    made = F.col("flow_id").isNull()
+    flows = incoming.withColumns({"is_made": made, "flow_id": F.coalesce("flow_id", _digest())})
+    flows = flows.withColumn("stem", _stem())
+    stems = flows.groupBy("stem").agg((F.count("*") > 1).alias("repeats"))
+    is_stored = stems.join(stored.select(_stem().alias("stem")), "stem", "left_semi")
+    contested = stems.where("repeats").union(is_stored).select("stem").distinct().localCheckpoint()
+    count = contested.count()
+    alone = flows.withColumns({"is_new": F.lit(True), "clashes": F.lit(False)})
+    if not count:
+        return alone
+    if count <= _MOST_BROADCAST_IDS:
+        contested = F.broadcast(contested)
+    compared = _against_stored(
+        _with_repeats_numbered(flows.join(contested, "stem", "left_semi")),
+        stored.join(contested, _stem() == F.col("stem"), "left_semi"),
+    )
+    return alone.join(contested, "stem", "left_anti").unionByName(compared.localCheckpoint())
+
+
+def _digest() -> Column:
+    """An id from the flow's content, which holds no raw address any more."""
     content = F.to_json(F.struct(*_IDENTITY[:1], F.unix_micros("start_time"), *_IDENTITY[2:]))
-    digested = flows.withColumn("digest", F.sha2(content, 256).substr(1, 32))
-    repeat = F.row_number().over(Window.partitionBy("file", "digest").orderBy("label", "gaps_ms"))
-    suffix = F.when(repeat > 1, repeat.cast("string"))
-    return digested.withColumn("flow_id", F.concat_ws("-", "digest", suffix)).drop("digest")
+    return F.sha2(content, 256).substr(1, _DIGEST_LENGTH)
+
+
+def _stem() -> Column:
+    """The id without the number of a repeat."""
+    flow_id = F.col("flow_id")
+    is_repeat = flow_id.rlike(f"^[0-9a-f]{{{_DIGEST_LENGTH}}}-")
+    return F.when(is_repeat, flow_id.substr(1, _DIGEST_LENGTH)).otherwise(flow_id)
+
+
+def _with_repeats_numbered(flows: DataFrame) -> DataFrame:
+    """Equal rows of one `file` are several flows, as coarse times and no ports make them alike."""
+    alike = Window.partitionBy("file", "is_made", "flow_id").orderBy("label", "gaps_ms")
+    repeat = F.row_number().over(alike)
+    suffix = F.when(F.col("is_made") & (repeat > 1), repeat.cast("string"))
+    return flows.withColumn("flow_id", F.concat_ws("-", "flow_id", suffix))
 
 
 def _likeness() -> Column:
     return F.xxhash64("sensor", "start_time", "sizes")
 
 
-def against_stored(incoming: DataFrame, stored: DataFrame) -> DataFrame:
-    """One row for each incoming id, with `is_new`, and `clashes` if two flows have that id."""
+def _against_stored(incoming: DataFrame, stored: DataFrame) -> DataFrame:
     same_id = Window.partitionBy("flow_id")
     ordered = same_id.orderBy(F.col("label").asc_nulls_last(), "file")
     known = stored.select("flow_id", _likeness().alias("stored_likeness"))
