@@ -66,7 +66,7 @@ def _horovod_environment(settings: TrainSettings) -> dict[str, str]:
         "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": "600",
         "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
         # Milliseconds between its polls, which take CPU time from a rank that computes there.
-        "HOROVOD_CYCLE_TIME": "0.5" if uses_gpus(settings) else "3",
+        "HOROVOD_CYCLE_TIME": "0.5" if uses_gpus(settings) else "1",
     }
 
 
