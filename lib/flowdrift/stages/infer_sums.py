@@ -27,7 +27,9 @@ def sums_of_stored(
     """Each task sums up its own files, at a third of Spark SQL's cost. Labels need Spark's join."""
     cluster, sums = context.spark.sparkContext, Sums()
     if shares := direct.share_out(context.warehouse, PREDICTIONS, days, cluster.defaultParallelism):
-        parts = cluster.parallelize(shares, len(shares)).map(partial(sum_up, queries=queries))
+        # One task a core: PySpark's shuffle spills at every task of a worker that holds torch.
+        tasks = cluster.parallelize(shares, min(len(shares), cluster.defaultParallelism))
+        parts = tasks.map(partial(sum_up, queries=queries))
         sums = parts.treeReduce(count_queries.added, depth=3)
     if (labels := _fair_labels(context, model, days)) is not None:
         sums |= _label_sums(context, countable(context.frames.read(PREDICTIONS, days)), labels)
