@@ -97,7 +97,7 @@ def withheld(replay: Replay, frozen: Model, random: np.random.Generator) -> list
         tested = on_days(flows, step.test)
         is_absent = np.isin(tested["truth"].to_numpy(), absent)
         scorer = Scorer(replace(model, calibration=Calibration(reject_below=0)))
-        strangeness = scorer.strangeness(tested)
+        _, strangeness = scorer.score_with_strangeness(tested)
         return np.mean(strangeness[is_absent] > np.quantile(strangeness[~is_absent], 0.95))
 
     replay = Recording(flows, calendar, replay.settings)

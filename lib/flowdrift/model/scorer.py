@@ -33,7 +33,16 @@ class Scorer:
 
     def score(self, flows: Flows) -> pa.RecordBatch:
         """SCORE_COLUMNS for flows with `sizes` and, if known, `gaps_ms`."""
-        probabilities, classes, energy = (each.numpy() for each in self._rank(flows))
+        return self._scores(self._rank(flows))
+
+    def score_with_strangeness(self, flows: Flows) -> tuple[pa.RecordBatch, np.ndarray]:
+        """Strangeness is 0 to 1: over a half for `unknown`, and 0 if the model rejects none."""
+        ranking = self._rank(flows)
+        limits = torch.from_numpy(self._limits)[ranking.classes[:, 0]]
+        return self._scores(ranking), (limits - ranking.energy).sigmoid().numpy()
+
+    def _scores(self, ranking: Ranking) -> pa.RecordBatch:
+        probabilities, classes, energy = (each.numpy() for each in ranking)
         best = classes[:, 0].copy()
         answers = np.where(energy < self._limits[best], len(self.model.classes), best)
         offsets = np.arange(len(best) + 1, dtype=np.int32) * np.int32(classes.shape[1] - 1)
@@ -48,11 +57,6 @@ class Scorer:
 
     def best_labels(self, flows: Flows) -> np.ndarray:
         return np.array(self.model.classes, dtype=object)[self._rank(flows).classes[:, 0].numpy()]
-
-    def strangeness(self, flows: Flows) -> np.ndarray:
-        """From 0 to 1: over a half for an `unknown` flow, and 0 if the model rejects none."""
-        _, classes, energy = self._rank(flows)
-        return (torch.from_numpy(self._limits)[classes[:, 0]] - energy).sigmoid().numpy()
 
     def features(self, flows: Flows) -> torch.Tensor:
         """What the last layer sees: flows that are close here look alike to the model."""

@@ -112,13 +112,13 @@ def _silver(
     if recipe.silver == "confident":
         raw = Scorer(replace(voter, calibration=Calibration()))
         return silver.confident_samples(recent, raw.score(recent), recipe)
-    scorer = Scorer(voter)
+    scores, strangeness = Scorer(voter).score_with_strangeness(recent)
     return silver.evidence_samples(
         recent,
-        scorer.score(recent),
+        scores,
         classes,
         recipe,
-        scorer.strangeness(recent),
+        strangeness,
         is_first=number == 1,
         is_last=number == recipe.rounds,
     )
