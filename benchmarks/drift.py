@@ -4,18 +4,14 @@ Each case is one day's job, as its own process, on the counts of synthetic predi
 classes. DuckDB makes those counts with the SQL of `infer`, so that 100 million need not be stored.
 """
 
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
+from benchmarks.timing import BIN, JOBS, chosen_size, seconds, spark_baseline
 from flowdrift.cli.output import print_table
 from flowdrift.policy import count_queries, counting
 from flowdrift.settings import Settings
@@ -34,16 +30,6 @@ SIZES = {"small": (10_000_000, 30), "large": (100_000_000, 365)}  # flows of a d
 USUAL_FLOWS = 1_000_000
 CLASSES = [f"app{number}" for number in range(200)]
 LEARNED = date(2025, 1, 1)
-REPEATS = 2
-
-BIN = Path(sys.executable).parent
-JOBS = Path(__file__).parent.parent / "jobs"
-_READ_ONE_ROW = """
-import sys
-from flowdrift.settings import Settings
-from flowdrift.warehouse.spark import start_session
-assert start_session(Settings().spark).read.format("delta").load(sys.argv[1]).head()
-"""
 
 
 def counts_of(flows: int) -> tuple[pa.Table, pa.Table]:
@@ -97,30 +83,8 @@ def make_warehouse(folder: Path, counts: tuple[pa.Table, pa.Table], history: int
     return days[-1]
 
 
-def seconds(*command: object) -> float:
-    """The best of a few runs."""
-
-    # spark-submit takes the first Python on the path.
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-
-    def once() -> float:
-        before = time.perf_counter()
-        subprocess.run(list(map(str, command)), check=True, capture_output=True, env=environment)
-        return time.perf_counter() - before
-
-    return min(once() for _ in range(REPEATS))
-
-
-def spark_baseline(table: Path) -> float:
-    with tempfile.NamedTemporaryFile("w", suffix=".py") as job:
-        print(_READ_ONE_ROW, file=job, flush=True)
-        return seconds(BIN / "spark-submit", job.name, table)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="small")
-    many, history = SIZES[parser.parse_args().size]
+    many, history = chosen_size(__doc__, SIZES)
     usual = counts_of(USUAL_FLOWS)
     cases = [(USUAL_FLOWS, 7, usual), (many, 7, counts_of(many)), (USUAL_FLOWS, history, usual)]
     with tempfile.TemporaryDirectory() as name:

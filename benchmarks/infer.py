@@ -3,13 +3,9 @@
 Both go from Delta to Delta on all cores, in one warm Spark session whose start is shown apart.
 The baseline runs the same LS-LSTM weights in eager torch, at its best batch, and writes only a
 label and a confidence; `infer` also writes the runners-up and makes all the counts. Flows are
-synthetic, none repeats, and weights are untrained. The baseline is slow, so it gets fewer flows,
-and its time is carried to the other sizes along the line through that job and one of 1,000 flows.
+synthetic, none repeats, and weights are untrained. The jobs take turns, and each one's best counts.
 """
 
-import argparse
-import os
-import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,27 +13,25 @@ from datetime import date, timedelta
 from functools import partial
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.drift import BIN, JOBS, seconds
+from benchmarks.timing import BIN, CORES, JOBS, Cost, chosen_size, cost, seconds
 from flowdrift.cli.output import print_table
 from flowdrift.model.model import Model
 from flowdrift.settings import Settings
 from flowdrift.stages import infer
 from flowdrift.stages.context import Context, DayRange
+from flowdrift.tables.classification import LABELS
 from flowdrift.tables.traffic import FLOWS, SEQUENCE_LENGTH
-from flowdrift.warehouse.registry import Lineage
+from flowdrift.warehouse.registry import Lineage, ModelRecord
 from flowdrift.warehouse.store import Warehouse
 
-SIZES = {
-    "small": (100_000, 500_000),
-    "large": (500_000, 5_000_000),
-}  # the baseline's flows, and ours
+SIZES = {"small": 500_000, "large": 5_000_000}
+ROUNDS = 2
 CLASSES = tuple(f"app{number:02}" for number in range(36))
 FIRST_DAY = date(2025, 3, 1)
-TINY = 1000
+_WARMING_FLOWS = 100_000
 _FILE_FLOWS = 250_000
 
 
@@ -71,18 +65,19 @@ def synthetic_flows(day: date, count: int, seed: int = 0, *, skewed: bool = Fals
     )
 
 
-def serve(context: Context, network: str) -> bytes:
+def registered(context: Context, network: str) -> ModelRecord:
     weights = Model.untrained(network, CLASSES).to_bytes()
     lineage = Lineage(
         parent_id=None, network=network, classes=list(CLASSES), first_day=FIRST_DAY,
         last_day=FIRST_DAY, sample_set="", samples=0, settings="{}", rules_version=None,
         verdict="first", reason="Untrained.",
     )  # fmt: skip
-    context.registry.register(weights, lineage)
-    return weights
+    return context.registry.register(weights, lineage)
 
 
-def ours(context: Context, day: date) -> None:
+def ours(context: Context, model: ModelRecord, day: date) -> None:
+    if context.registry.serving() != model:
+        context.registry.promote(model, kind="first", reason="Its turn.")
     infer.run(context, DayRange(day, day, redo=True))
 
 
@@ -118,74 +113,76 @@ def baseline(context: Context, weights: bytes, batch: int, day: date) -> None:
     writer.save(str(context.warehouse.location / "baseline"))
 
 
-def cost(job: Callable[[date], None], day: date) -> np.ndarray:
-    """Seconds on the clock, and CPU seconds of the whole machine, since workers come and go."""
-
-    def now() -> np.ndarray:
-        times = psutil.cpu_times()
-        return np.array([time.perf_counter(), times.user + times.system])
-
-    before = now()
-    job(day)
-    return now() - before
-
-
-def add_day(context: Context, count: int, *, skewed: bool = False) -> date:
+def add_day(context: Context, count: int, *, skewed: bool = False, labelled: bool = False) -> date:
     day = FIRST_DAY + timedelta(days=len(context.warehouse.rows_by_day(FLOWS)))
-    cores = len(os.sched_getaffinity(0))
-    files = cores * -(-count // (_FILE_FLOWS * cores))
+    files = CORES * -(-count // (_FILE_FLOWS * CORES))
     for number in range(files):
-        context.warehouse.append(FLOWS, synthetic_flows(day, count // files, number, skewed=skewed))
+        flows = synthetic_flows(day, count // files, number, skewed=skewed)
+        context.warehouse.append(FLOWS, flows)
+        if labelled:
+            context.warehouse.append(LABELS, rule_labels(flows.take(np.arange(0, len(flows), 10))))
     return day
 
 
+def rule_labels(flows: pa.Table) -> pa.Table:
+    same = {"source": "rule", "from_queue": False, "held_out": False}
+    return pa.table(
+        {name: pa.repeat(value, len(flows)) for name, value in same.items()}
+        | {"flow_id": flows["flow_id"], "day": flows["day"], "given_at": flows["start_time"]}
+        | {"label": np.resize(CLASSES, len(flows))}
+    )
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="small")
-    few, many = SIZES[parser.parse_args().size]
+    flows, network = chosen_size(__doc__, SIZES), Settings().train.network
     with tempfile.TemporaryDirectory() as folder:
         context = Context(Settings(warehouse=folder), Warehouse.open(folder, create=True))
-        days = {
-            count: add_day(context, count)
-            for count in dict.fromkeys((TINY, few // 5, few, many // 10, many))
-        }
-        skewed = add_day(context, few, skewed=True)
-        start = cost(lambda _: context.spark.range(1).count(), FIRST_DAY)
-        print(f"Spark's start: {start[0]:.1f} s, on {len(os.sched_getaffinity(0))} cores.")
-        weights = serve(context, "ls-lstm")
+        warming = add_day(context, _WARMING_FLOWS, labelled=True)
+        plain, skewed = add_day(context, flows), add_day(context, flows, skewed=True)
+        labelled = add_day(context, flows, labelled=True)
+        start = cost(lambda: context.spark.range(1).count())
+        print(f"Spark's start: {start.seconds:.1f} s, on {CORES} cores.")
+
+        lstm, default = registered(context, "ls-lstm"), registered(context, network)
+        weights = context.registry.weights(lstm)
         batch = best_batch(weights)
-        theirs = partial(baseline, context, weights, batch)
-        theirs(days[few // 5])  # warms the JVM and every worker
-        fixed = np.minimum(cost(theirs, days[TINY]), cost(theirs, days[TINY]))
-        each = (cost(theirs, days[few]) - fixed) / (few - TINY)
+        by_default = partial(ours, context, default)
+        jobs = {
+            f"predict_batch_udf, batch {batch}": (
+                partial(baseline, context, weights, batch),
+                plain,
+            ),
+            "infer, ls-lstm": (partial(ours, context, lstm), plain),
+            f"infer, {network}": (by_default, plain),
+            "the same, one address with 80%": (by_default, skewed),
+            "the same, a tenth has labels": (by_default, labelled),
+        }
+        for job, _ in jobs.values():
+            job(warming)
+        rounds = [[cost(partial(*turn)) for turn in jobs.values()] for _ in range(ROUNDS)]
+        report(flows, dict(zip(jobs, zip(*rounds, strict=True), strict=True)))
 
-        def row(job: str, flows: int, taken: np.ndarray) -> dict:
-            gain = (fixed + each * (flows - TINY)) / taken
-            return {
-                "job": job,
-                "flows": flows,
-                "seconds": taken[0],
-                "CPU seconds": taken[1],
-                "flows/s": round(flows / taken[0]),
-                "times the baseline": gain[0],
-                "by CPU time": gain[1],
-                "driver peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
-            }
-
-        rows = [row(f"predict_batch_udf, batch {batch}", few, fixed + each * (few - TINY))]
-        job = partial(ours, context)
-        job(skewed)
-        rows.append(row("infer, ls-lstm", many, cost(job, days[many])))
-        network = Settings().train.network
-        serve(context, network)
-        job(skewed)
-        rows += [row(f"infer, {network}", n, cost(job, days[n])) for n in (many // 10, many)]
-        rows.append(row(f"infer, {network}, one address with 80%", few, cost(job, skewed)))
-        flags = ("--warehouse", folder, "--day", days[many])
+        flags = ("--warehouse", folder, "--day", plain)
         for command in ((BIN / "flowdrift", "infer"), (BIN / "spark-submit", JOBS / "infer.py")):
             taken = seconds(*command, *flags)
-            print(f"{command[0].name}, {many:,} flows, with every start-up: {taken:.1f} s.")
-    print_table(rows)
+            print(f"{command[0].name}, {flows:,} flows, with every start-up: {taken:.1f} s.")
+
+
+def report(flows: int, runs: dict[str, tuple[Cost, ...]]) -> None:
+    theirs = min(next(iter(runs.values())))
+    print_table(
+        [
+            {
+                f"{flows:,} flows": name,
+                "seconds": min(costs).seconds,
+                "slowest run": max(costs).seconds,
+                "CPU seconds": min(costs).cpu_seconds,
+                "times the baseline": theirs.seconds / min(costs).seconds,
+                "by CPU time": theirs.cpu_seconds / min(costs).cpu_seconds,
+            }
+            for name, costs in runs.items()
+        ]
+    )
 
 
 def best_batch(weights: bytes) -> int:

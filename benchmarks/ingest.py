@@ -5,7 +5,6 @@ of a capture of ten flows, is shown apart and taken off before rates are worked 
 comes with Debian's libndpi-bin. `large` needs 11 GB of disk, and as much free memory.
 """
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -22,6 +21,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.bulk_captures import VIDEO, WEB, write_capture, write_open_flows
+from benchmarks.timing import BIN, chosen_size
 from flowdrift.capture.local import warm_up
 
 # Flows of: web-like traffic, video-like traffic, the capture for Spark, and those open at once.
@@ -33,7 +33,7 @@ from nfstream import NFStreamer
 flows = NFStreamer(sys.argv[1], accounting_mode=3, splt_analysis=32, n_dissections=20, n_meters=1)
 assert sum(bool(flow.requested_server_name and flow.splt_ps) for flow in flows)
 """
-_FLOWDRIFT = str(Path(sys.executable).with_name("flowdrift"))
+_FLOWDRIFT = BIN / "flowdrift"
 
 Command = Callable[[Path], list[str | Path]]
 TOOLS: dict[str, Command] = {
@@ -139,9 +139,7 @@ def measure_memory(folder: Path, flows: int) -> Table:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="small")
-    web_flows, video_flows, spark_flows, open_flows = SIZES[parser.parse_args().size]
+    web_flows, video_flows, spark_flows, open_flows = chosen_size(__doc__, SIZES)
     warm_up()
     console = Console(width=120)
     with tempfile.TemporaryDirectory() as name:

@@ -1,10 +1,9 @@
 """Scoring and training on the CPU, with no Spark: python -m benchmarks.models [--size small|large]
 
 The flows are synthetic. Scoring and fine-tuning are timed in CPU seconds of one thread, and ranks
-by the clock, with their start-up taken off.
+by the clock, with their start-up taken off. One and two ranks take turns, and each one's best counts.
 """
 
-import argparse
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +17,7 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.timing import chosen_size, cost
 from flowdrift.backtest.flows import Calendar
 from flowdrift.backtest.replay import Replay
 from flowdrift.model.model import Model
@@ -38,6 +38,8 @@ SPARK_BATCH = 10_000
 PAPERS_SILVER_SHARE = 0.42  # the least in its Table III, and so its fastest case
 PAPERS_EPOCHS_TIMED = 1
 LABELLED_FLOWS = 40_000
+RANK_ROUNDS = 2
+_STEPS_OF_AN_EPOCH = 8
 
 Line = tuple[str, str, float, float]
 
@@ -115,29 +117,29 @@ def fine_tuning(count: int) -> list[Line]:
 def ranks(folder: Path) -> list[Line]:
     """The default schedule takes batches of 2,048 for 40,000 samples, and 8,192 from 125,000."""
 
-    def rate(network: str, batch: int, epochs: int, workers: int) -> float:
-        seconds, count = [], 8 * batch
-        for run in (1, 1 + epochs):
-            where = folder / f"{network}-{batch}-{workers}-{run}"
-            job = make_job(
-                where, flows=count, epochs=run, batch=batch, network=network, workers=workers
-            )
-            start = time.perf_counter()
-            launch(job)
-            seconds.append(time.perf_counter() - start)
-        return count * epochs / (seconds[1] - seconds[0])
+    def seconds(network: str, batch: int, epochs: int, workers: int) -> float:
+        where, flows = Path(tempfile.mkdtemp(dir=folder)), _STEPS_OF_AN_EPOCH * batch
+        job = make_job(
+            where, flows=flows, epochs=epochs, batch=batch, network=network, workers=workers
+        )
+        return cost(partial(launch, job)).seconds
 
-    cases = (("ls-lstm", 2048, 10), ("burstnet", 2048, 80), ("burstnet", 8192, 30))
+    def rates(network: str, batch: int, epochs: int) -> np.ndarray:
+        turns = [
+            [[seconds(network, batch, run, workers) for workers in (1, 2)] for run in (1, epochs)]
+            for _ in range(RANK_ROUNDS)
+        ]
+        start_up, whole = np.min(turns, axis=0)
+        return _STEPS_OF_AN_EPOCH * batch * (epochs - 1) / (whole - start_up)
+
+    cases = (("ls-lstm", 2048, 12), ("burstnet", 2048, 80), ("burstnet", 8192, 40))
     return [
-        (f"Train {case[0]}, batch {case[1]}, 2 ranks", "1 rank", rate(*case, 1), rate(*case, 2))
-        for case in cases
+        (f"Train {case[0]}, batch {case[1]}, 2 ranks", "1 rank", *rates(*case)) for case in cases
     ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="small")
-    count = SIZES[parser.parse_args().size]
+    count = chosen_size(__doc__, SIZES)
     torch.set_num_threads(1)
 
     with tempfile.TemporaryDirectory() as folder:

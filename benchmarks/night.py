@@ -1,11 +1,11 @@
 """Each stage of a night as it grows: python -m benchmarks.night [--size small|large]
 
 Three warehouses get the same night: at the usual size, at ten times the flows, and at the usual
-size after a long history of small days. Each runs in its own process, on a Spark session that the
-first day has warmed. Flows are synthetic, and one in ten has a name that a rule labels.
+size after a long history of small days. Each night has a process and a Spark session of its own.
+Flows are synthetic, and half have a name that a rule labels. So the usual large day fills the
+draws of `evolve`, and that of `train`, whose cap is lowered to the same number of labels.
 """
 
-import argparse
 import multiprocessing
 import re
 import tempfile
@@ -20,8 +20,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.drift import BIN, JOBS, seconds, spark_baseline
 from benchmarks.infer import CLASSES, FIRST_DAY, synthetic_flows
+from benchmarks.timing import BIN, JOBS, chosen_size, seconds, spark_baseline
 from flowdrift.cli.output import print_table
 from flowdrift.files.flow_files import FlowFile
 from flowdrift.files.location import Location
@@ -45,7 +45,7 @@ def app_flows(day: date, count: int) -> pa.Table:
     for place in range(3):
         sizes[starts + place] = 100 + 30 * apps + place
     names = pa.array([f"{name}.example" for name in CLASSES]).take(
-        pa.array(apps, mask=np.arange(count) % 10 > 0)
+        pa.array(apps, mask=np.arange(count) % 2 > 0)
     )
     return import_flows.with_columns(
         flows.drop_columns(["flow_id", "day"]),
@@ -69,38 +69,57 @@ def flow_file(folder: Path, days: Iterable[date], count: int) -> list[FlowFile]:
     return [FlowFile(Location.parse(folder / "in.parquet"))]
 
 
-def measure(folder: Path, flows: int, history: int) -> dict[str, float]:
-    rules = folder / "rules.csv"
-    rules.write_text("name,label\n" + "".join(f"{name}.example,{name}\n" for name in CLASSES))
-    settings = Settings.model_validate({"label": {"rules": str(rules)}})
-    context = Context(settings, Warehouse.open(folder / "warehouse", create=True))
-    costs: dict[str, float] = {}
+class Timed:
+    """A warehouse, and what each stage took in it. The driver's memory is its Python process's."""
 
-    def timed(name: str, stage: Callable[..., object], *arguments: object, **flags: bool) -> None:
+    def __init__(self, folder: Path) -> None:
+        rules = folder / "rules.csv"
+        rules.write_text("name,label\n" + "".join(f"{name}.example,{name}\n" for name in CLASSES))
+        cap = Settings().evolve.max_labelled
+        settings = {"label": {"rules": str(rules)}, "train": {"max_samples": cap}}
+        warehouse = Warehouse.open(folder / "warehouse", create=True)
+        self.context = Context(Settings.model_validate(settings), warehouse)
+        self.costs: dict[str, float] = {}
+
+    def run(self, name: str, stage: Callable[..., object], *given: object, **flags: bool) -> None:
         Path("/proc/self/clear_refs").write_text("5")  # starts the peak of memory again
         before = time.perf_counter()
-        stage(context, *arguments, **flags)
-        costs[f"{name}, s"] = time.perf_counter() - before
+        stage(self.context, *given, **flags)
+        self.costs[f"{name}, s"] = time.perf_counter() - before
         peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-        costs[f"{name}, driver's MB"] = int(peak) / 1024
+        self.costs[f"{name}, driver's MB"] = int(peak) / 1024
 
-    timed("Spark's start", lambda _: context.spark.range(1).count())
-    import_flows.run(context, flow_file(folder, [FIRST_DAY], flows), "")
-    label.run(context, DayRange())
-    timed("train", train.run, DayRange())
-    old_days = [FIRST_DAY + timedelta(number + 1) for number in range(history)]
-    if old_days:
-        import_flows.run(context, flow_file(folder, old_days, _FLOWS_OF_AN_OLD_DAY), "")
+
+def first_model(folder: Path, flows: int, history: int) -> dict[str, float]:
+    timed = Timed(folder)
+    import_flows.run(timed.context, flow_file(folder, [FIRST_DAY], flows), "")
+    label.run(timed.context, DayRange())
+    timed.run("train", train.run, DayRange())
+    if old_days := [FIRST_DAY + timedelta(number + 1) for number in range(history)]:
+        import_flows.run(timed.context, flow_file(folder, old_days, _FLOWS_OF_AN_OLD_DAY), "")
+    timed.run("catching up", judge_all)
+    return timed.costs
+
+
+def judge_all(context: Context) -> None:
     for stage in (label, infer, drift_window):
         stage.run(context, DayRange())
 
-    tonight = flow_file(folder, [FIRST_DAY + timedelta(history + 1)], flows)
-    timed("import", import_flows.run, tonight, "")
-    for stage in (label, infer, drift_window):
-        timed(stage.__name__.rpartition(".")[2], stage.run, DayRange())
-    timed("evolve", evolve.run, DayRange(), force=True)
-    timed("report and the rest of nightly", nightly.run)
 
+def night(folder: Path, flows: int, history: int) -> dict[str, float]:
+    tonight = flow_file(folder, [FIRST_DAY + timedelta(history + 1)], flows)
+    timed = Timed(folder)
+    timed.run("Spark's start", lambda context: context.spark.range(1).count())
+    timed.run("import", import_flows.run, tonight, "")
+    for stage in (label, infer, drift_window):
+        timed.run(stage.__name__.rpartition(".")[2], stage.run, DayRange())
+    timed.run("evolve", evolve.run, DayRange(), force=True)
+    timed.run("report and the rest of nightly", nightly.run)
+    return timed.costs
+
+
+def commands(folder: Path) -> dict[str, float]:
+    costs = {}
     where = ("--warehouse", folder / "warehouse")
     costs["flowdrift nightly, nothing due, s"] = seconds(BIN / "flowdrift", "nightly", *where)
     submit = (BIN / "spark-submit", JOBS / "nightly.py")
@@ -111,9 +130,7 @@ def measure(folder: Path, flows: int, history: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=SIZES, default="small")
-    flows, history = SIZES[parser.parse_args().size]
+    flows, history = chosen_size(__doc__, SIZES)
     cases = {
         f"{flows:,} flows": (flows, 0),
         f"{10 * flows:,} flows": (10 * flows, 0),
@@ -124,16 +141,18 @@ def main() -> None:
         for number, (case, size) in enumerate(cases.items()):
             folder = Path(name, str(number))
             folder.mkdir()
-            results[case] = apart(measure, folder, *size)
+            results[case] = apart(first_model, folder, *size) | apart(night, folder, *size)
+            results[case] |= commands(folder)
             print(f"{case}: { {name: round(cost, 1) for name, cost in results[case].items()} }")
         baseline = spark_baseline(folder / "warehouse" / MODELS.name)
     print(f"Baseline: spark-submit starts Spark and reads one Delta row in {baseline:.1f} s.")
-    usual, tenfold, _ = results.values()
+    usual, tenfold, later = results.values()
     print_table(
         [
             {"": cost}
             | {case: costs[cost] for case, costs in results.items()}
             | {"tenfold / usual": tenfold[cost] / usual[cost]}
+            | {"later / usual": later[cost] / usual[cost]}
             for cost in usual
         ]
     )
