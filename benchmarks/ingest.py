@@ -53,6 +53,7 @@ class Cost:
 
 def measure(tool: str, capture: Path, cores: int = 1) -> Cost:
     """In a new folder, and so on a new warehouse."""
+    os.sync()
     with capture.open("rb", buffering=0) as file:
         while file.read(1 << 20):
             pass
@@ -84,8 +85,8 @@ def measure(tool: str, capture: Path, cores: int = 1) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime + sum(watched.values()), wall, peak / 1e6)
 
 
-def best_of(runs: int, tool: str, capture: Path) -> Cost:
-    return min((measure(tool, capture) for _ in range(runs)), key=lambda cost: cost.cpu_s)
+def best_of(runs: int, tool: str, capture: Path, cores: int = 1) -> Cost:
+    return min((measure(tool, capture, cores) for _ in range(runs)), key=lambda cost: cost.cpu_s)
 
 
 def compare_meters(folder: Path, tiny: Path, web_flows: int, video_flows: int) -> Table:
@@ -117,7 +118,8 @@ def compare_ingest(folder: Path, tiny: Path, flows: int) -> Table:
     )
     spent = []
     for tool, cores in (("flowdrift flows", 1), ("flowdrift ingest", 1), ("flowdrift ingest", 2)):
-        start_up, whole = measure(tool, tiny, cores), measure(tool, capture, cores)
+        # The first reads of a large new file cost the kernel as much as metering it.
+        start_up, whole = best_of(2, tool, tiny, cores), best_of(3, tool, capture, cores)
         wall_s, cpu_s = whole.wall_s - start_up.wall_s, whole.cpu_s - start_up.cpu_s
         spent.append((wall_s, cpu_s))
         figures = (

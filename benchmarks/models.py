@@ -1,7 +1,7 @@
 """Scoring and training on the CPU, with no Spark: python -m benchmarks.models [--size small|large]
 
 The flows are synthetic. Scoring and fine-tuning are timed in CPU seconds of one thread, and ranks
-by the clock, with their start-up taken off. One and two ranks take turns, and each one's best counts.
+by the clock, with their start-up taken off. Ranks take turns, and each case's best counts.
 """
 
 import tempfile
