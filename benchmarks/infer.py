@@ -7,7 +7,6 @@ synthetic, none repeats, and weights are untrained. The jobs take turns, and eac
 """
 
 import tempfile
-import time
 from collections.abc import Callable
 from datetime import date, timedelta
 from functools import partial
@@ -29,9 +28,11 @@ from flowdrift.warehouse.store import Warehouse
 
 SIZES = {"small": 500_000, "large": 5_000_000}
 ROUNDS = 2
+BUSY_CLIENT = "c" * 15 + "0"
 CLASSES = tuple(f"app{number:02}" for number in range(36))
 FIRST_DAY = date(2025, 3, 1)
-_WARMING_FLOWS = 100_000
+_WARMING_FLOWS = 200_000
+_BATCHES = (128, 256, 512, 1024, 2048)
 _FILE_FLOWS = 250_000
 
 
@@ -145,7 +146,7 @@ def main() -> None:
 
         lstm, default = registered(context, "ls-lstm"), registered(context, network)
         weights = context.registry.weights(lstm)
-        batch = best_batch(weights)
+        batch = best_batch(context, weights, warming)
         by_default = partial(ours, context, default)
         jobs = {
             f"predict_batch_udf, batch {batch}": (
@@ -185,21 +186,11 @@ def report(flows: int, runs: dict[str, tuple[Cost, ...]]) -> None:
     )
 
 
-def best_batch(weights: bytes) -> int:
-    import torch
-
-    torch.set_num_threads(1)
-    network = Model.from_bytes(weights).network.eval()
-    tokens = torch.randint(3000, (8192, network.shape["packets"]))
-
-    @torch.inference_mode()
-    def taken(batch: int) -> float:
-        before = time.process_time()
-        for part in tokens.split(batch):
-            network(part)
-        return time.process_time() - before
-
-    return min((128, 256, 512, 1024, 2048), key=lambda batch: min(taken(batch), taken(batch)))
+def best_batch(context: Context, weights: bytes, day: date) -> int:
+    """Found through Spark, whose cost for each batch favours larger ones than torch alone does."""
+    jobs = {batch: partial(baseline, context, weights, batch, day) for batch in _BATCHES}
+    runs = [(cost(job), batch) for _ in range(1 + ROUNDS) for batch, job in jobs.items()]
+    return min(runs)[1]
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.bulk_captures import VIDEO, WEB, write_capture, write_open_flows
-from benchmarks.timing import BIN, chosen_size
+from benchmarks.timing import BIN, ENVIRONMENT, JOBS, chosen_size
 from flowdrift.capture.local import warm_up
 
 # Flows of: web-like traffic, video-like traffic, the capture for Spark, and those open at once.
@@ -41,6 +41,7 @@ TOOLS: dict[str, Command] = {
     "ndpiReader": lambda capture: ["ndpiReader", "-q", "-i", capture],
     "flowdrift flows": lambda capture: [_FLOWDRIFT, "flows", capture, "--out", "flows.parquet"],
     "flowdrift ingest": lambda capture: [_FLOWDRIFT, "ingest", capture],
+    "spark-submit ingest": lambda capture: [BIN / "spark-submit", JOBS / "ingest.py", capture],
 }
 
 
@@ -63,6 +64,7 @@ def measure(tool: str, capture: Path, cores: int = 1) -> Cost:
         process = subprocess.Popen(
             TOOLS[tool](capture),
             cwd=folder,
+            env=ENVIRONMENT,
             stdout=subprocess.DEVNULL,
             stderr=errors,
             preexec_fn=lambda: os.sched_setaffinity(0, cpus),
@@ -109,24 +111,27 @@ def compare_meters(folder: Path, tiny: Path, web_flows: int, video_flows: int) -
 
 
 def compare_ingest(folder: Path, tiny: Path, flows: int) -> Table:
+    table = Table("tool", "GB", "cores", "start-up s", "then s", "Mpkt/CPU s", "driver's MB")
+    cases = {
+        flows // 10: [("flowdrift ingest", 2)],
+        flows: [
+            ("flowdrift flows", 1),
+            ("flowdrift ingest", 1),
+            ("flowdrift ingest", 2),
+            ("spark-submit ingest", 2),
+        ],
+    }
     capture = folder / "ingest.pcap"
-    packets = write_capture(capture, WEB, flows)
-    table = Table(
-        "tool",
-        *("cores", "start-up s", "wall s", "CPU s", "Mpkt/CPU s", "rate of flows", "speed-up"),
-        title=f"Web-like, {capture.stat().st_size / 1e9:.1f} GB",
-    )
-    spent = []
-    for tool, cores in (("flowdrift flows", 1), ("flowdrift ingest", 1), ("flowdrift ingest", 2)):
-        # The first reads of a large new file cost the kernel as much as metering it.
-        start_up, whole = best_of(2, tool, tiny, cores), best_of(3, tool, capture, cores)
-        wall_s, cpu_s = whole.wall_s - start_up.wall_s, whole.cpu_s - start_up.cpu_s
-        spent.append((wall_s, cpu_s))
-        figures = (
-            f"{figure:.2f}" for figure in (start_up.wall_s, wall_s, cpu_s, packets / cpu_s / 1e6)
-        )
-        speed_up = f"{spent[1][0] / wall_s:.2f}x" if cores > 1 else ""
-        table.add_row(tool, str(cores), *figures, f"{spent[0][1] / cpu_s:.0%}", speed_up)
+    for count, tools in cases.items():
+        packets = write_capture(capture, WEB, count)
+        for tool, cores in tools:
+            # The first reads of a large new file cost the kernel as much as metering it.
+            start_up, whole = best_of(2, tool, tiny, cores), best_of(3, tool, capture, cores)
+            rate = packets / (whole.cpu_s - start_up.cpu_s) / 1e6
+            figures = (start_up.wall_s, whole.wall_s - start_up.wall_s, rate)
+            size = f"{capture.stat().st_size / 1e9:.1f}"
+            peak = "" if "submit" in tool else f"{whole.peak_mb:.0f}"  # there, the JVM comes first
+            table.add_row(tool, size, str(cores), *(f"{each:.2f}" for each in figures), peak)
     capture.unlink()
     return table
 

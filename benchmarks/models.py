@@ -117,24 +117,28 @@ def fine_tuning(count: int) -> list[Line]:
 def ranks(folder: Path) -> list[Line]:
     """The default schedule takes batches of 2,048 for 40,000 samples, and 8,192 from 125,000."""
 
-    def seconds(network: str, batch: int, epochs: int, workers: int) -> float:
+    def seconds(batch: int, epochs: int, **settings: object) -> float:
         where, flows = Path(tempfile.mkdtemp(dir=folder)), _STEPS_OF_AN_EPOCH * batch
-        job = make_job(
-            where, flows=flows, epochs=epochs, batch=batch, network=network, workers=workers
-        )
+        job = make_job(where, flows=flows, epochs=epochs, batch=batch, **settings)
         return cost(partial(launch, job)).seconds
 
-    def rates(network: str, batch: int, epochs: int) -> np.ndarray:
+    def rates(network: str, batch: int, launcher: str, epochs: int) -> np.ndarray:
+        timed = partial(seconds, batch, network=network, launcher=launcher)
         turns = [
-            [[seconds(network, batch, run, workers) for workers in (1, 2)] for run in (1, epochs)]
+            [[timed(run, workers=workers) for workers in (1, 2)] for run in (1, epochs)]
             for _ in range(RANK_ROUNDS)
         ]
         start_up, whole = np.min(turns, axis=0)
         return _STEPS_OF_AN_EPOCH * batch * (epochs - 1) / (whole - start_up)
 
-    cases = (("ls-lstm", 2048, 12), ("burstnet", 2048, 80), ("burstnet", 8192, 40))
+    cases = [
+        ("ls-lstm", 2048, "horovod", 12),
+        ("burstnet", 2048, "horovod", 80),
+        ("burstnet", 8192, "horovod", 40),
+        ("burstnet", 8192, "torch", 40),
+    ]
     return [
-        (f"Train {case[0]}, batch {case[1]}, 2 ranks", "1 rank", *rates(*case)) for case in cases
+        ("Train {}, batch {}, 2 {} ranks".format(*case), "1 rank", *rates(*case)) for case in cases
     ]
 
 

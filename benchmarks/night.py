@@ -1,9 +1,10 @@
 """Each stage of a night as it grows: python -m benchmarks.night [--size small|large]
 
-Three warehouses get the same night: at the usual size, at ten times the flows, and at the usual
-size after a long history of small days. Each night has a process and a Spark session of its own.
-Flows are synthetic, and half have a name that a rule labels. So the usual large day fills the
-draws of `evolve`, and that of `train`, whose cap is lowered to the same number of labels.
+Four warehouses get the same night: at the usual size, at ten times the flows, at that size with 80%
+from one address and one app, and at the usual size after a long history of small days. Each night
+has a process and a Spark session of its own. Flows are synthetic, and half have a name that a rule
+labels. So the usual large day fills the draws of `evolve`, and that of `train`, whose cap is
+lowered to the same number of labels.
 """
 
 import multiprocessing
@@ -14,13 +15,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.infer import CLASSES, FIRST_DAY, synthetic_flows
+from benchmarks.infer import BUSY_CLIENT, CLASSES, FIRST_DAY, synthetic_flows
 from benchmarks.timing import BIN, JOBS, chosen_size, seconds, spark_baseline
 from flowdrift.cli.output import print_table
 from flowdrift.files.flow_files import FlowFile
@@ -36,10 +38,17 @@ _FLOWS_OF_AN_OLD_DAY = 400
 _FLOWS_OF_A_VISIT = 20
 
 
-def app_flows(day: date, count: int) -> pa.Table:
+class Case(NamedTuple):
+    flows: int
+    history: int = 0
+    skewed: bool = False
+
+
+def app_flows(day: date, count: int, skewed: bool) -> pa.Table:
     """Each visit is to one app, which shows in the first lengths of its flows."""
-    flows = synthetic_flows(day, count)
+    flows = synthetic_flows(day, count, skewed=skewed)
     apps = np.arange(count) // _FLOWS_OF_A_VISIT % len(CLASSES)
+    apps[pc.equal(flows["client"], BUSY_CLIENT).to_numpy()] = 0
     lists = flows["sizes"].combine_chunks()
     sizes, starts = lists.values.to_numpy().copy(), lists.offsets.to_numpy()[:-1]
     for place in range(3):
@@ -60,12 +69,12 @@ def apart(function: Callable[..., Any], *arguments: object) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def write_flows(file: Path, days: Iterable[date], count: int) -> None:
-    pq.write_table(pa.concat_tables(app_flows(day, count) for day in days), file)
+def write_flows(file: Path, days: Iterable[date], count: int, skewed: bool) -> None:
+    pq.write_table(pa.concat_tables(app_flows(day, count, skewed) for day in days), file)
 
 
-def flow_file(folder: Path, days: Iterable[date], count: int) -> list[FlowFile]:
-    apart(write_flows, folder / "in.parquet", days, count)
+def flow_file(folder: Path, days: list[date], count: int, skewed: bool = False) -> list[FlowFile]:
+    apart(write_flows, folder / "in.parquet", days, count, skewed)
     return [FlowFile(Location.parse(folder / "in.parquet"))]
 
 
@@ -90,12 +99,12 @@ class Timed:
         self.costs[f"{name}, driver's MB"] = int(peak) / 1024
 
 
-def first_model(folder: Path, flows: int, history: int) -> dict[str, float]:
+def first_model(folder: Path, case: Case) -> dict[str, float]:
     timed = Timed(folder)
-    import_flows.run(timed.context, flow_file(folder, [FIRST_DAY], flows), "")
+    import_flows.run(timed.context, flow_file(folder, [FIRST_DAY], case.flows, case.skewed), "")
     label.run(timed.context, DayRange())
     timed.run("train", train.run, DayRange())
-    if old_days := [FIRST_DAY + timedelta(number + 1) for number in range(history)]:
+    if old_days := [FIRST_DAY + timedelta(number + 1) for number in range(case.history)]:
         import_flows.run(timed.context, flow_file(folder, old_days, _FLOWS_OF_AN_OLD_DAY), "")
     timed.run("catching up", judge_all)
     return timed.costs
@@ -106,8 +115,8 @@ def judge_all(context: Context) -> None:
         stage.run(context, DayRange())
 
 
-def night(folder: Path, flows: int, history: int) -> dict[str, float]:
-    tonight = flow_file(folder, [FIRST_DAY + timedelta(history + 1)], flows)
+def night(folder: Path, case: Case) -> dict[str, float]:
+    tonight = flow_file(folder, [FIRST_DAY + timedelta(case.history + 1)], case.flows, case.skewed)
     timed = Timed(folder)
     timed.run("Spark's start", lambda context: context.spark.range(1).count())
     timed.run("import", import_flows.run, tonight, "")
@@ -132,21 +141,22 @@ def commands(folder: Path) -> dict[str, float]:
 def main() -> None:
     flows, history = chosen_size(__doc__, SIZES)
     cases = {
-        f"{flows:,} flows": (flows, 0),
-        f"{10 * flows:,} flows": (10 * flows, 0),
-        f"after {history} days": (flows, history),
+        f"{flows:,} flows": Case(flows),
+        f"{10 * flows:,} flows": Case(10 * flows),
+        "the same, skewed": Case(10 * flows, skewed=True),
+        f"after {history} days": Case(flows, history),
     }
     results = {}
     with tempfile.TemporaryDirectory() as name:
         for number, (case, size) in enumerate(cases.items()):
             folder = Path(name, str(number))
             folder.mkdir()
-            results[case] = apart(first_model, folder, *size) | apart(night, folder, *size)
+            results[case] = apart(first_model, folder, size) | apart(night, folder, size)
             results[case] |= commands(folder)
             print(f"{case}: { {name: round(cost, 1) for name, cost in results[case].items()} }")
         baseline = spark_baseline(folder / "warehouse" / MODELS.name)
     print(f"Baseline: spark-submit starts Spark and reads one Delta row in {baseline:.1f} s.")
-    usual, tenfold, later = results.values()
+    usual, tenfold, _, later = results.values()
     print_table(
         [
             {"": cost}

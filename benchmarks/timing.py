@@ -15,6 +15,8 @@ import psutil
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).parent.parent / "jobs"
 CORES = len(os.sched_getaffinity(0))
+# spark-submit takes the first Python on the path.
+ENVIRONMENT = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
 _COMMAND_RUNS = 2
 _READ_ONE_ROW = """
@@ -50,11 +52,9 @@ def cost(job: Callable[[], object]) -> Cost:
 
 def seconds(*command: object) -> float:
     """The best of a few runs."""
-    # spark-submit takes the first Python on the path.
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
     def run() -> None:
-        subprocess.run(list(map(str, command)), check=True, capture_output=True, env=environment)
+        subprocess.run(list(map(str, command)), check=True, capture_output=True, env=ENVIRONMENT)
 
     return min(cost(run).seconds for _ in range(_COMMAND_RUNS))
 
