@@ -33,6 +33,7 @@ from nfstream import NFStreamer
 flows = NFStreamer(sys.argv[1], accounting_mode=3, splt_analysis=32, n_dissections=20, n_meters=1)
 assert sum(bool(flow.requested_server_name and flow.splt_ps) for flow in flows)
 """
+_NOISE = 0.15  # as a share of the start-up
 _FLOWDRIFT = BIN / "flowdrift"
 
 Command = Callable[[Path], list[str | Path]]
@@ -93,6 +94,7 @@ def best_of(runs: int, tool: str, capture: Path, cores: int = 1) -> Cost:
 
 def compare_meters(folder: Path, tiny: Path, web_flows: int, video_flows: int) -> Table:
     table = Table("traffic", "tool", "start-up CPU s", "CPU s", "Mpkt/CPU s", "x NFStream")
+    table.title = "A time within the noise of the start-up gives no rate."
     runs = {"NFStreamer": 1, "ndpiReader": 1, "flowdrift flows": 3}
     if not shutil.which("ndpiReader"):
         table.caption = "ndpiReader is not installed."
@@ -103,7 +105,9 @@ def compare_meters(folder: Path, tiny: Path, web_flows: int, video_flows: int) -
         packets = write_capture(capture, traffic, flows)
         spent = {tool: best_of(n, tool, capture).cpu_s - start_up[tool] for tool, n in runs.items()}
         for tool, cpu_s in spent.items():
-            figures = (start_up[tool], cpu_s, packets / cpu_s / 1e6, spent["NFStreamer"] / cpu_s)
+            figures = [start_up[tool], cpu_s]
+            if cpu_s > _NOISE * start_up[tool]:
+                figures += [packets / cpu_s / 1e6, spent["NFStreamer"] / cpu_s]
             described = f"{name}, {capture.stat().st_size / 1e9:.1f} GB"
             table.add_row(described, tool, *(f"{figure:.2f}" for figure in figures))
     capture.unlink()
