@@ -10,7 +10,6 @@ lowered to the same number of labels.
 import multiprocessing
 import re
 import tempfile
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
@@ -23,7 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.infer import BUSY_CLIENT, CLASSES, FIRST_DAY, synthetic_flows
-from benchmarks.timing import BIN, JOBS, chosen_size, seconds, spark_baseline
+from benchmarks.timing import BIN, JOBS, chosen_size, cost, seconds, spark_baseline
 from flowdrift.cli.output import print_table
 from flowdrift.files.flow_files import FlowFile
 from flowdrift.files.location import Location
@@ -92,9 +91,7 @@ class Timed:
 
     def run(self, name: str, stage: Callable[..., object], *given: object, **flags: bool) -> None:
         Path("/proc/self/clear_refs").write_text("5")  # starts the peak of memory again
-        before = time.perf_counter()
-        stage(self.context, *given, **flags)
-        self.costs[f"{name}, s"] = time.perf_counter() - before
+        self.costs[f"{name}, s"] = cost(lambda: stage(self.context, *given, **flags)).seconds
         peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
         self.costs[f"{name}, driver's MB"] = int(peak) / 1024
 
@@ -153,17 +150,17 @@ def main() -> None:
             folder.mkdir()
             results[case] = apart(first_model, folder, size) | apart(night, folder, size)
             results[case] |= commands(folder)
-            print(f"{case}: { {name: round(cost, 1) for name, cost in results[case].items()} }")
+            print(f"{case}: { {name: round(value, 1) for name, value in results[case].items()} }")
         baseline = spark_baseline(folder / "warehouse" / MODELS.name)
     print(f"Baseline: spark-submit starts Spark and reads one Delta row in {baseline:.1f} s.")
     usual, tenfold, _, later = results.values()
     print_table(
         [
-            {"": cost}
-            | {case: costs[cost] for case, costs in results.items()}
-            | {"tenfold / usual": tenfold[cost] / usual[cost]}
-            | {"later / usual": later[cost] / usual[cost]}
-            for cost in usual
+            {"": figure}
+            | {case: costs[figure] for case, costs in results.items()}
+            | {"tenfold / usual": tenfold[figure] / usual[figure]}
+            | {"later / usual": later[figure] / usual[figure]}
+            for figure in usual
         ]
     )
 
