@@ -13,10 +13,12 @@ import pyarrow as pa
 
 from benchmarks.timing import BIN, JOBS, chosen_size, seconds, spark_baseline
 from flowdrift.cli.output import print_table
-from flowdrift.policy import count_queries, counting
+from flowdrift.policy.counts import queries as count_queries
+from flowdrift.policy.counts import rows as counting
 from flowdrift.settings import Settings
-from flowdrift.stages import drift_window, infer_state
+from flowdrift.stages import drift_window
 from flowdrift.stages.context import Context, DayRange
+from flowdrift.stages.infer import state as infer_state
 from flowdrift.tables.drift import (
     CONFIDENCE_COUNTS,
     DRIFT_WINDOWS,

@@ -15,14 +15,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.backtest import detectors
-from flowdrift.backtest.detectors_counts import evidence_counts
+from flowdrift.backtest.detectors import scoring
+from flowdrift.backtest.detectors.counts import evidence_counts
 from flowdrift.backtest.flows import Calendar, read_flows, with_holdout
 from flowdrift.backtest.replay import Replay
 from flowdrift.files.location import Location
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.accuracy import estimate_accuracy
-from flowdrift.policy.drift_state import DRIFTED, State
+from flowdrift.policy.drift.accuracy import estimate_accuracy
+from flowdrift.policy.drift.state import DRIFTED, State
 from flowdrift.settings import Settings
 
 DRIFT, INFER = Settings().drift, Settings().infer
@@ -68,7 +68,7 @@ def windows_without_drift(day: pd.DataFrame, seed: int) -> Iterator[tuple[str, p
 def alarms(case: str, reference: pd.DataFrame, window: pd.DataFrame) -> dict:
     """Against the held-out clients alone, which is the thinnest reference that a model has."""
     later = as_table(window.assign(day=reference.day.max() + timedelta(days=30)))
-    rows = detectors.replay(
+    rows = scoring.replay(
         as_table(reference), later, sorted(reference.truth.unique()), DRIFT, INFER
     )
     whole, *classes = (row["state"] for row in rows)
@@ -128,7 +128,7 @@ def main() -> None:
         days = sorted(pc.unique(learned["day"]).to_pylist())
         calm = (scored.day > options.train_to) & (scored.day < options.drift_from)
         for case, seen in (("all days", scored), ("calm days left out", scored[~calm])):
-            report = detectors.score_detectors(
+            report = scoring.score_detectors(
                 as_table(seen), days, DRIFT, INFER, baseline=as_table(scored[calm])
             )
             results["detectors"] += [{"case": case} | row for row in report.rows]

@@ -17,7 +17,7 @@ from flowdrift.backtest.replay import Replay
 from flowdrift.files.location import Location
 from flowdrift.model.model import Calibration, Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.silver import SAMPLE_SCHEMA
+from flowdrift.policy.learning.silver import SAMPLE_SCHEMA
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import TrainSettings
 from flowdrift.training.samples import SampleSet

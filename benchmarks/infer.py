@@ -19,9 +19,9 @@ from benchmarks.timing import BIN, CORES, JOBS, Cost, chosen_size, cost, seconds
 from flowdrift.cli.output import print_table
 from flowdrift.model.model import Model
 from flowdrift.settings import Settings
-from flowdrift.stages import infer
 from flowdrift.stages.context import Context, DayRange
-from flowdrift.tables.classification import LABELS
+from flowdrift.stages.infer import infer
+from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS, SEQUENCE_LENGTH
 from flowdrift.warehouse.registry import Lineage, ModelRecord
 from flowdrift.warehouse.store import Warehouse

@@ -23,7 +23,7 @@ from flowdrift.backtest.replay import Replay
 from flowdrift.model.model import Model
 from flowdrift.model.scorer import Scorer
 from flowdrift.model.sequences import Sequences
-from flowdrift.policy.silver import labelled_samples
+from flowdrift.policy.learning.silver import labelled_samples
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import PAPER_RECIPE, TrainSettings
 from flowdrift.training.fitting import fit

@@ -27,8 +27,12 @@ from flowdrift.cli.output import print_table
 from flowdrift.files.flow_files import FlowFile
 from flowdrift.files.location import Location
 from flowdrift.settings import Settings
-from flowdrift.stages import drift_window, evolve, import_flows, infer, label, nightly, train
+from flowdrift.stages import drift_window, nightly
 from flowdrift.stages.context import Context, DayRange
+from flowdrift.stages.imports import exports
+from flowdrift.stages.infer import infer
+from flowdrift.stages.label import label
+from flowdrift.stages.learn import evolve, train
 from flowdrift.tables.history import MODELS
 from flowdrift.warehouse.store import Warehouse
 
@@ -55,7 +59,7 @@ def app_flows(day: date, count: int, skewed: bool) -> pa.Table:
     names = pa.array([f"{name}.example" for name in CLASSES]).take(
         pa.array(apps, mask=np.arange(count) % 2 > 0)
     )
-    return import_flows.with_columns(
+    return exports.with_columns(
         flows.drop_columns(["flow_id", "day"]),
         sizes=pa.ListArray.from_arrays(lists.offsets, sizes),
         server_name=names,
@@ -98,11 +102,11 @@ class Timed:
 
 def first_model(folder: Path, case: Case) -> dict[str, float]:
     timed = Timed(folder)
-    import_flows.run(timed.context, flow_file(folder, [FIRST_DAY], case.flows, case.skewed), "")
+    exports.run(timed.context, flow_file(folder, [FIRST_DAY], case.flows, case.skewed), "")
     label.run(timed.context, DayRange())
     timed.run("train", train.run, DayRange())
     if old_days := [FIRST_DAY + timedelta(number + 1) for number in range(case.history)]:
-        import_flows.run(timed.context, flow_file(folder, old_days, _FLOWS_OF_AN_OLD_DAY), "")
+        exports.run(timed.context, flow_file(folder, old_days, _FLOWS_OF_AN_OLD_DAY), "")
     timed.run("catching up", judge_all)
     return timed.costs
 
@@ -116,7 +120,7 @@ def night(folder: Path, case: Case) -> dict[str, float]:
     tonight = flow_file(folder, [FIRST_DAY + timedelta(case.history + 1)], case.flows, case.skewed)
     timed = Timed(folder)
     timed.run("Spark's start", lambda context: context.spark.range(1).count())
-    timed.run("import", import_flows.run, tonight, "")
+    timed.run("import", exports.run, tonight, "")
     for stage in (label, infer, drift_window):
         timed.run(stage.__name__.rpartition(".")[2], stage.run, DayRange())
     timed.run("evolve", evolve.run, DayRange(), force=True)

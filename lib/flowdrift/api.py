@@ -2,36 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
-from flowdrift.capture.accounts import Capture
-from flowdrift.capture.local import FLOW_ROWS
 from flowdrift.errors import InputError
-from flowdrift.model.model import Model
-from flowdrift.model.scorer import SCORE_SCHEMA, Scorer
-from flowdrift.settings import Settings
 from flowdrift.settings.capture import Source
 from flowdrift.settings.loading import load_settings
-from flowdrift.stages.flows import read_captures
-from flowdrift.warehouse.registry import Registry
-from flowdrift.warehouse.store import Warehouse
-
-CLASSIFIED = pa.schema([*FLOW_ROWS, *(field.with_nullable(True) for field in SCORE_SCHEMA)])
+from flowdrift.stages.tools.classify import CLASSIFIED, ServingClassifier
 
 
-class Classifier:
+class Classifier(ServingClassifier):
     """The model that serves in a warehouse at the time when this is made."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        registry = Registry(Warehouse.open(settings.warehouse, time_zone=settings.time_zone))
-        record = registry.require_serving()
-        self.model_id = record.model_id
-        self.classes = record.classes
-        self._scorer = Scorer(Model.from_bytes(registry.weights(record)))
 
     @classmethod
     def open(
@@ -57,17 +39,3 @@ class Classifier:
             if capture["problem"]:
                 warnings.warn(f"{capture['path']}: {capture['problem']}", stacklevel=2)
         return pa.Table.from_batches(batches, CLASSIFIED).sort_by("start_time")
-
-    def classify_lazily(
-        self, sources: Iterable[Source]
-    ) -> tuple[list[Capture], Iterator[pa.RecordBatch]]:
-        """Each capture's `captures` row, and the classified flows a batch at a time."""
-        metered = read_captures(self._settings, sources)
-        return metered.captures, map(self._with_answers, metered.batches())
-
-    def _with_answers(self, flows: pa.RecordBatch) -> pa.RecordBatch:
-        scorable = flows["unscorable"].is_null().to_numpy(zero_copy_only=False)
-        answers = self._scorer.score(flows.filter(scorable))
-        places = pa.array(scorable.cumsum() - 1, mask=~scorable)
-        columns = [*flows.columns, *(column.take(places) for column in answers.columns)]
-        return pa.record_batch(columns, schema=CLASSIFIED)

@@ -3,9 +3,9 @@ import sys
 import pyarrow as pa
 import pytest
 
-from flowdrift.backtest.detectors import Truth, score_detectors
+from flowdrift.backtest.detectors.scoring import Truth, score_detectors
 from flowdrift.settings.drift import DriftSettings, InferSettings
-from tests.policy.drift_worlds import LEARNED, Update, answers, day
+from tests.policy.drift.worlds import LEARNED, Update, answers, day
 
 
 @pytest.fixture(scope="module")

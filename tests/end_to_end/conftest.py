@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from flowdrift.stages import demo
+from flowdrift.stages.tools import demo
 from flowdrift.synthetic.traffic import Scenario
 
 # Night 1 trains a model, night 2 sees the update and evolves, and night 3 is scored by model 2.

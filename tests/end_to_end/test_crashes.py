@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from flowdrift.cli import main
-from flowdrift.stages import demo
+from flowdrift.stages.tools import demo
 from flowdrift.synthetic.samples import write_samples
 from flowdrift.synthetic.traffic import Scenario
 from flowdrift.tables.classification import PREDICTIONS

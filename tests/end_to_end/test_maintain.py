@@ -3,8 +3,8 @@ from datetime import UTC, datetime, time
 import pyarrow.parquet as pq
 
 from flowdrift.settings.loading import load_settings
-from flowdrift.stages import maintain
 from flowdrift.stages.context import Context
+from flowdrift.stages.operate import maintain
 from flowdrift.tables.learning import SILVER_SAMPLES
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.store import Warehouse

@@ -9,8 +9,9 @@ import pytest
 
 from flowdrift.api import Classifier
 from flowdrift.settings.loading import load_settings
-from flowdrift.stages import nightly, status
+from flowdrift.stages import nightly
 from flowdrift.stages.context import Context
+from flowdrift.stages.operate import status
 from flowdrift.synthetic.samples import write_capture
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.drift import DRIFT_WINDOWS

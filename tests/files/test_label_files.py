@@ -9,7 +9,7 @@ from flowdrift.errors import InputError
 from flowdrift.files.csv_output import write_csv
 from flowdrift.files.label_files import Spellings, read_flow_labels, read_rules
 from flowdrift.files.location import Location
-from flowdrift.policy.name_rules import Rule
+from flowdrift.policy.labels.name_rules import Rule
 
 RULES = {Rule("video.example", "suffix", "Video"), Rule("api.chat.example", "exact", "Chat")}
 

@@ -14,9 +14,9 @@ from flowdrift.errors import SettingsError
 from flowdrift.reporting.query import query
 from flowdrift.reporting.rows import plain_rows
 from flowdrift.reporting.views import VIEWS
-from flowdrift.stages import register
+from flowdrift.stages.tools import register
 from flowdrift.tables import ALL_TABLES
-from flowdrift.tables.classification import LABELS, NAME_RULES
+from flowdrift.tables.labels import LABELS, NAME_RULES
 from flowdrift.tables.traffic import CAPTURES
 from tests.conftest import ROOT
 from tests.snapshots import snapshot

@@ -6,12 +6,14 @@ from datetime import date
 
 import pytest
 
-from flowdrift.policy.holdout import is_held_out
+from flowdrift.policy.learning.holdout import is_held_out
 from flowdrift.settings import Settings
-from flowdrift.stages import drift_window, infer, train
+from flowdrift.stages import drift_window
 from flowdrift.stages.context import Context, DayRange
+from flowdrift.stages.infer import infer
+from flowdrift.stages.learn import train
 from flowdrift.synthetic.traffic import COVER_NAME, Scenario
-from flowdrift.tables.classification import LABELS
+from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.store import Warehouse
 

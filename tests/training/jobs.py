@@ -6,7 +6,7 @@ import torch
 
 from flowdrift.files.location import Location
 from flowdrift.model.model import Model
-from flowdrift.policy.silver import labelled_samples
+from flowdrift.policy.learning.silver import labelled_samples
 from flowdrift.settings.learning import Schedule, TrainSettings
 from flowdrift.training.job import Job
 from flowdrift.training.samples import SampleSet

@@ -7,7 +7,7 @@ from torch.nn import functional
 from flowdrift.errors import TrainingError
 from flowdrift.model.model import NETWORKS, Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.silver import labelled_samples
+from flowdrift.policy.learning.silver import labelled_samples
 from flowdrift.settings.learning import PAPER_RECIPE, Schedule, TrainSettings
 from flowdrift.training.fitting import fit
 from flowdrift.training.launch import launch

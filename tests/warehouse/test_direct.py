@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 from deltalake import WriterProperties, write_deltalake
 
 from flowdrift.tables.drift import SENSOR_COUNTS as TABLE
-from flowdrift.warehouse import direct
+from flowdrift.warehouse import commits, direct
 
 ONE, TWO, THREE = (date(2025, 3, number) for number in (1, 2, 3))
 
@@ -44,11 +44,11 @@ def test_only_committed_files_count_and_only_their_days_are_replaced(context):
     )
     assert direct.write_file(folder, TABLE, TWO, []) is None
 
-    direct.replace_days(warehouse, TABLE, [kept], [ONE, TWO])
+    commits.replace_days(warehouse, TABLE, [kept], [ONE, TWO])
 
     assert pq.read_metadata(str(folder / lost.path)).num_rows == 2
     assert warehouse.rows_by_day(TABLE) == {ONE: 2, THREE: 1}
     warehouse.delete(TABLE, "flows = 7")
     assert sorted(warehouse.read(TABLE)["flows"].to_pylist()) == [0, 8]
-    direct.replace_days(warehouse, TABLE, [], [ONE])
+    commits.replace_days(warehouse, TABLE, [], [ONE])
     assert warehouse.rows_by_day(TABLE) == {THREE: 1}

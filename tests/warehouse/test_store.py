@@ -7,8 +7,9 @@ import pytest
 from flowdrift.errors import SettingsError, WarehouseError
 from flowdrift.files.location import Location
 from flowdrift.tables import ALL_TABLES
-from flowdrift.tables.classification import LABELS
+from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.key import pseudonym_key
 from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.store import Warehouse
 
@@ -38,12 +39,15 @@ def test_the_time_zone_is_fixed_at_creation(tmp_path):
 
 
 def test_the_key_is_private_and_is_never_silently_replaced(context, tmp_path):
-    key, file = context.warehouse.pseudonym_key(), tmp_path / "warehouse/_secrets/pseudonym.key"
+    key, file = (
+        pseudonym_key(context.warehouse.location),
+        tmp_path / "warehouse/_secrets/pseudonym.key",
+    )
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     file.rename(tmp_path / "moved.key")
     with pytest.raises(WarehouseError, match="Put that key back"):
-        context.warehouse.pseudonym_key()
-    assert context.warehouse.pseudonym_key(str(tmp_path / "moved.key")) == key
+        pseudonym_key(context.warehouse.location)
+    assert pseudonym_key(context.warehouse.location, str(tmp_path / "moved.key")) == key
 
 
 def test_credentials_in_a_url_are_refused_without_being_repeated():

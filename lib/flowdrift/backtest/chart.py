@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from flowdrift.backtest.results import Row
+from flowdrift.backtest.results import Measures
 
 _COLOURS = {
     "frozen": "#555555",
@@ -18,7 +18,7 @@ _COLOURS = {
 }
 
 
-def draw(rows: Sequence[Row], min_f1: float, file: Path) -> None:
+def draw(rows: Sequence[Measures], min_f1: float, file: Path) -> None:
     scores = pd.DataFrame(rows).astype({"macro_f1": float})
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from flowdrift.errors import InputError, SettingsError
 from flowdrift.files.flow_files import FlowFile
 from flowdrift.files.location import Location
-from flowdrift.policy.holdout import is_held_out
+from flowdrift.policy.learning.holdout import is_held_out
 from flowdrift.policy.scorable import unscorable_reason
 
 MAX_FLOWS = 10_000_000

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdrift.backtest.flows import Calendar, on_days
-from flowdrift.backtest.results import Row, measure, measure_silver
+from flowdrift.backtest.results import Measures, measure, measure_silver
 from flowdrift.model.model import Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.draw import draw_labelled, draw_visits
-from flowdrift.policy.material import (
+from flowdrift.policy.learning.draw import draw_labelled, draw_visits
+from flowdrift.policy.learning.material import (
     LABELLED_SCHEMA,
     MAX_HELD_OUT,
     RECENT_SCHEMA,
@@ -23,7 +23,7 @@ from flowdrift.policy.material import (
     divide,
     in_order,
 )
-from flowdrift.policy.queue import POOL_PER_QUESTION, pick_questions
+from flowdrift.policy.learning.queue import POOL_PER_QUESTION, pick_questions
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import PAPER_RECIPE, GateSettings
 from flowdrift.training import evolution
@@ -47,14 +47,14 @@ class Replay:
         material = self._material(labels, self.settings.train.max_samples)
         return evolution.train(material, None, self.settings, self.fit).model
 
-    def run(self, way: str, model: Model) -> list[Row]:
+    def run(self, way: str, model: Model) -> list[Measures]:
         """One row for each step. An evolution sees no flow of a later day than its own."""
         settings = self._settings_of(way)
         labels = _labelled(on_days(self.flows, self.calendar.train), "gold")
         fresh_days: tuple[date, ...] = ()
         rows = []
         for step in self.calendar.steps:
-            row: Row = {"way": way, "seed": settings.train.seed, "day": step.test[0]}
+            row: Measures = {"way": way, "seed": settings.train.seed, "day": step.test[0]}
             if step.adapt and way != "frozen":
                 log.info("Seed %d, %s: evolving after %s.", row["seed"], way, step.adapt[-1])
                 fresh_days = (*fresh_days, *step.adapt)

@@ -9,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.policy.metrics import Tally
-from flowdrift.tables.classification import LABEL_SOURCES, UNKNOWN
+from flowdrift.policy.learning.metrics import Confusion
+from flowdrift.tables.classification import UNKNOWN
+from flowdrift.tables.labels import LABEL_SOURCES
 
-Row = dict[str, Any]
+Measures = dict[str, Any]
 _MEANS = (
     "macro_f1",
     "after_rejection",
@@ -23,7 +24,7 @@ _MEANS = (
 )
 
 
-def measure(truth: pa.ChunkedArray, scores: pa.RecordBatch, classes: Collection[str]) -> Row:
+def measure(truth: pa.ChunkedArray, scores: pa.RecordBatch, classes: Collection[str]) -> Measures:
     """A model's scores on the flows that have a true label. Each flow is scored by itself."""
     flows = (
         scores.select(["label", "best_label"]).to_pandas().assign(truth=truth.to_numpy()).dropna()
@@ -32,7 +33,9 @@ def measure(truth: pa.ChunkedArray, scores: pa.RecordBatch, classes: Collection[
     named = flows[flows["truth"] != UNKNOWN]
     names = pd.Index(sorted({*named["truth"], *classes, UNKNOWN}))
     best, answered = (
-        Tally.of(names.get_indexer(named["truth"]), names.get_indexer(named[column]), len(names))
+        Confusion.of(
+            names.get_indexer(named["truth"]), names.get_indexer(named[column]), len(names)
+        )
         for column in ("best_label", "label")
     )
     return {
@@ -45,7 +48,7 @@ def measure(truth: pa.ChunkedArray, scores: pa.RecordBatch, classes: Collection[
     }
 
 
-def measure_silver(samples: pa.Table, flows: pa.Table, classes: Collection[str]) -> Row:
+def measure_silver(samples: pa.Table, flows: pa.Table, classes: Collection[str]) -> Measures:
     is_weak_label = ~pc.field("reason").isin([*LABEL_SOURCES, UNKNOWN])
     silver = samples.filter(is_weak_label).select(["flow_id", "label"])
     truth = flows.select(["flow_id", "truth"]).to_pandas()
@@ -58,7 +61,7 @@ def measure_silver(samples: pa.Table, flows: pa.Table, classes: Collection[str])
     }
 
 
-def summary(rows: Sequence[Row], min_f1: float, last_trained: date) -> list[Row]:
+def summary(rows: Sequence[Measures], min_f1: float, last_trained: date) -> list[Measures]:
     """One row for each way: means over seeds and tested days."""
     summed = []
     for way, group in _frame(rows).groupby("way", sort=False):
@@ -84,12 +87,12 @@ def summary(rows: Sequence[Row], min_f1: float, last_trained: date) -> list[Row]
     return summed
 
 
-def f1_by_day(rows: Sequence[Row]) -> list[Row]:
+def f1_by_day(rows: Sequence[Measures]) -> list[Measures]:
     means = _frame(rows).pivot_table("macro_f1", "day", "way", sort=False)
     return _records(means.sort_index(), "day")
 
 
-def recall_by_class(rows: Sequence[Row]) -> list[Row]:
+def recall_by_class(rows: Sequence[Measures]) -> list[Measures]:
     """The class with the lowest recall by the first way comes first."""
     recalls = [(row["way"], *each) for row in rows for each in row["recall"].items()]
     means = pd.DataFrame(recalls, columns=["way", "label", "recall"]).pivot_table(
@@ -98,12 +101,12 @@ def recall_by_class(rows: Sequence[Row]) -> list[Row]:
     return _records(means.sort_values(means.columns[0]), "label")
 
 
-def _frame(rows: Sequence[Row]) -> pd.DataFrame:
+def _frame(rows: Sequence[Measures]) -> pd.DataFrame:
     frame = pd.DataFrame(rows).reindex(columns=["way", "seed", "day", "verdict", *_MEANS])
     return frame.astype(dict.fromkeys(_MEANS, float) | {"verdict": "string"})
 
 
-def _records(table: pd.DataFrame, key: str) -> list[Row]:
+def _records(table: pd.DataFrame, key: str) -> list[Measures]:
     return table.rename_axis(key).reset_index().replace({np.nan: None}).to_dict("records")
 
 

@@ -77,7 +77,7 @@ def _print_rows(rows: list[dict[str, Any]]) -> None:
 @click.option("--out", metavar="FILE", help="Where to write it.  [default: WAREHOUSE/report.html]")
 def report(call: Call, out: str | None) -> Outcome:
     """Write one HTML page on drift, traffic, the gate and capture quality. It works offline."""
-    from flowdrift.stages import report as stage
+    from flowdrift.stages.operate import report as stage
 
     return stage.run(call.reading(), out)
 
@@ -90,7 +90,7 @@ def register(call: Call, database: str, only_print: bool) -> Outcome:
 
     The catalog is the Hive metastore that Spark is set up for, or else ./metastore_db.
     """
-    from flowdrift.stages import register as stage
+    from flowdrift.stages.tools import register as stage
 
     if only_print:
         return Outcome(

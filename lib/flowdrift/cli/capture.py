@@ -46,7 +46,7 @@ def ingest(call: Call, paths: tuple[str, ...], sensor: str | None) -> Outcome:
     With no PATHS, reads the sources in the settings. A capture that was read before adds nothing.
     """
     from flowdrift.capture.files import require_sources
-    from flowdrift.stages.ingest import run
+    from flowdrift.stages.ingest.ingest import run
 
     sources = sources_of(call, paths, sensor)
     require_sources(sources)
@@ -67,7 +67,7 @@ def ingest(call: Call, paths: tuple[str, ...], sensor: str | None) -> Outcome:
 def flows(call: Call, paths: tuple[str, ...], out: Path, sensor: str | None) -> Outcome:
     """Write the flows in captures to one file, with no Spark and no tables."""
     from flowdrift.capture.files import require_sources
-    from flowdrift.stages.flows import run
+    from flowdrift.stages.ingest.flows import run
 
     sources = sources_of(call, paths, sensor)
     require_sources(sources)

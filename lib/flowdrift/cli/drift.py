@@ -18,7 +18,7 @@ def infer(call: Call, days: "DayRange") -> Outcome:
 
     With no day, does every day whose flows or labels have changed.
     """
-    from flowdrift.stages import infer as stage
+    from flowdrift.stages.infer import infer as stage
 
     with call.writing() as context:
         return stage.run(context, days)
@@ -37,7 +37,7 @@ def drift_window(call: Call, days: "DayRange", fail_on: str | None) -> Outcome:
 
     With no day, does every scored day that has no current verdict.
     """
-    from flowdrift.policy.drift_state import State
+    from flowdrift.policy.drift.state import State
     from flowdrift.stages import drift_window as stage
 
     with call.writing() as context:

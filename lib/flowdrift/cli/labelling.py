@@ -25,19 +25,19 @@ def import_flows(call: Call, files: tuple[str, ...], by_app: str | None, sensor:
     """
     from flowdrift.files.flow_files import FlowFile
     from flowdrift.files.location import Location
-    from flowdrift.stages import import_flows
+    from flowdrift.stages.imports import exports
 
     if bool(files) == bool(by_app):
         raise SettingsError("Name the files to import, or a folder with --by-app, but not both.")
     if by_app:
-        from flowdrift.stages import import_apps
+        from flowdrift.stages.imports import by_app as import_apps
 
         apps = import_apps.app_folders(Location.parse(by_app))
         with call.writing(create=True) as context:
             return import_apps.run(context, apps, sensor)
     opened = [FlowFile(Location.parse(file)) for file in files]
     with call.writing(create=True) as context:
-        return import_flows.run(context, opened, sensor)
+        return exports.run(context, opened, sensor)
 
 
 @command("label", example="label --rules conf/name_rules.csv")
@@ -70,17 +70,17 @@ def label(
     if sum(map(bool, (rules or file, suggest, queue))) > 1:
         raise SettingsError("--suggest and --queue each need a call of their own.")
     if suggest:
-        from flowdrift.stages import suggest_rules
+        from flowdrift.stages.label import suggest as suggest_rules
 
         return suggest_rules.run(call.reading(), days, suggest)
     if queue:
-        from flowdrift.stages import queue as queue_stage
+        from flowdrift.stages.label import queue as queue_stage
 
         return queue_stage.run(call.reading(), days, queue, out)
 
     from flowdrift.files.label_files import read_rules
-    from flowdrift.stages import given_labels
-    from flowdrift.stages import label as label_stage
+    from flowdrift.stages.label import given as given_labels
+    from flowdrift.stages.label import label as label_stage
 
     rules_file = Location.parse(rules) if rules else None
     if rules_file:

@@ -1,4 +1,4 @@
-"""Commands that train models."""
+"""Commands that train models, and try them on files."""
 
 from datetime import datetime
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from flowdrift.cli.capture import sensor_option, sources_of
 from flowdrift.cli.options import Body, Call, command, day_options
 from flowdrift.stages.outcome import Outcome
 
@@ -32,7 +33,7 @@ def train(
 
     The first model serves at once; a later one must pass the gate.
     """
-    from flowdrift.stages import train
+    from flowdrift.stages.learn import train
 
     call.override("train", workers=workers, seed=seed, network=network)
     with call.writing() as context:
@@ -47,7 +48,7 @@ def evolve(
     call: Call, days: "DayRange", workers: int | None, seed: int | None, force: bool
 ) -> Outcome:
     """Repair a drifted model: silver samples, fine-tuning, gate."""
-    from flowdrift.stages import evolve
+    from flowdrift.stages.learn import evolve
 
     call.override("train", workers=workers, seed=seed)
     with call.writing() as context:
@@ -119,7 +120,7 @@ def backtest(
     FILE is anything that `import` reads, with a `label` column. No warehouse is touched.
     Each worker replays one seed at a time.
     """
-    from flowdrift.stages import backtest
+    from flowdrift.stages.tools import backtest
 
     call.override("train", workers=workers, seed=seed)
     return backtest.run(
@@ -131,3 +132,19 @@ def backtest(
         ways=ways.replace(",", " ").split(),
         **rest,
     )
+
+
+@command("classify", example="classify capture.pcap")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--out", type=Path, metavar="FILE", help="Write a .parquet or .csv file instead.")
+@sensor_option
+def classify(call: Call, paths: tuple[str, ...], out: Path | None, sensor: str | None) -> Outcome:
+    """Print each flow's app by the serving model. It needs no Java and changes no table."""
+    from flowdrift.capture.files import require_sources
+
+    sources = sources_of(call, paths, sensor)
+    require_sources(sources)
+    call.reading().registry.require_serving()  # before the seconds that torch takes to load
+    from flowdrift.stages.tools import classify
+
+    return classify.run(call.settings, sources, out)

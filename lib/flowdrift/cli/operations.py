@@ -1,10 +1,7 @@
 """Commands for running flowdrift day after day."""
 
-from pathlib import Path
-
 import click
 
-from flowdrift.cli.capture import sensor_option, sources_of
 from flowdrift.cli.options import Call, command
 from flowdrift.errors import SettingsError
 from flowdrift.stages.outcome import Outcome
@@ -15,7 +12,8 @@ def nightly(call: Call) -> Outcome:
     """Do all that is due: ingest, label, infer, drift-window, evolve, report and alerts."""
     from flowdrift.failures import describe
     from flowdrift.files.location import Location
-    from flowdrift.stages import announce, nightly
+    from flowdrift.stages import nightly
+    from flowdrift.stages.operate import announce
 
     settings = call.settings
     try:
@@ -32,7 +30,7 @@ def status(call: Call) -> Outcome:
 
     Exits with 1 if the last night failed or one was missed.
     """
-    from flowdrift.stages import status
+    from flowdrift.stages.operate import status
 
     return status.run(call.reading())
 
@@ -41,7 +39,7 @@ def status(call: Call) -> Outcome:
 @click.argument("model", required=False)
 def models(call: Call, model: str | None) -> Outcome:
     """List the models, or show the lineage of one, by its number or id."""
-    from flowdrift.stages import serving
+    from flowdrift.stages.operate import serving
 
     context = call.reading()
     return serving.describe_model(context, model) if model else serving.list_models(context)
@@ -52,7 +50,7 @@ def models(call: Call, model: str | None) -> Outcome:
 @click.option("--force", is_flag=True, help="Even if it was refused or withdrawn.")
 def promote(call: Call, model: str | None, force: bool) -> Outcome:
     """Serve MODEL from now on; by default, the candidate that waits for a person."""
-    from flowdrift.stages import serving
+    from flowdrift.stages.operate import serving
 
     with call.writing() as context:
         return serving.promote(context, model, force=force)
@@ -62,7 +60,7 @@ def promote(call: Call, model: str | None, force: bool) -> Outcome:
 @click.option("--to", "model", metavar="MODEL", help="Go back to this one, not the one before.")
 def rollback(call: Call, model: str | None) -> Outcome:
     """Withdraw the serving model, and rescore the days that it scored."""
-    from flowdrift.stages import serving
+    from flowdrift.stages.operate import serving
 
     with call.writing() as context:
         return serving.rollback(context, model)
@@ -74,29 +72,13 @@ def rollback(call: Call, model: str | None) -> Outcome:
 def maintain(call: Call, erase: str | None, sensor: str | None) -> Outcome:
     """Compact the tables and apply maintain.keep_days; or erase one client everywhere."""
     if erase is not None:
-        from flowdrift.stages import erase as erase_stage
+        from flowdrift.stages.operate import erase as erase_stage
 
         with call.writing() as context:
             return erase_stage.run(context, erase, sensor)
     if sensor:
         raise SettingsError("--sensor goes with --erase.")
-    from flowdrift.stages import maintain
+    from flowdrift.stages.operate import maintain
 
     with call.writing() as context:
         return maintain.run(context)
-
-
-@command("classify", example="classify capture.pcap")
-@click.argument("paths", nargs=-1, required=True)
-@click.option("--out", type=Path, metavar="FILE", help="Write a .parquet or .csv file instead.")
-@sensor_option
-def classify(call: Call, paths: tuple[str, ...], out: Path | None, sensor: str | None) -> Outcome:
-    """Print each flow's app by the serving model. It needs no Java and changes no table."""
-    from flowdrift.capture.files import require_sources
-
-    sources = sources_of(call, paths, sensor)
-    require_sources(sources)
-    call.reading().registry.require_serving()  # before the seconds that torch takes to load
-    from flowdrift.stages import classify
-
-    return classify.run(call.settings, sources, out)

@@ -29,7 +29,7 @@ def setup(call: Call, s3: bool) -> Outcome:
 @click.argument("folder", type=Path, default=".")
 def init(call: Call, folder: Path) -> Outcome:
     """Write conf/ and jobs/ into FOLDER. A file that is there already is left alone."""
-    from flowdrift.stages import init
+    from flowdrift.stages.tools import init
 
     return init.run(folder)
 
@@ -39,7 +39,7 @@ def init(call: Call, folder: Path) -> Outcome:
 @click.option("--samples", type=Path, metavar="FOLDER", help="Write the captures here instead.")
 def demo(call: Call, folder: Path, samples: Path | None) -> Outcome:
     """Run five nights on synthetic captures, in FOLDER (by default ./demo)."""
-    from flowdrift.stages import demo
+    from flowdrift.stages.tools import demo
     from flowdrift.synthetic.traffic import Scenario
     from flowdrift.warehouse import spark_install
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from flowdrift.errors import InputError
 from flowdrift.files.location import Location
 from flowdrift.files.sheets import read_sheet
-from flowdrift.policy.name_rules import Rule
+from flowdrift.policy.labels.name_rules import Rule
 from flowdrift.tables.classification import UNKNOWN
 
 _LABEL_HEADINGS = ("app", "application", "class")

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from flowdrift.model.model import Calibration, Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.material import FEWEST_HELD_OUT
+from flowdrift.policy.learning.material import FEWEST_HELD_OUT
 
 _TEMPERATURES = [2 ** (step / 16) for step in range(-16, 33)]
 _FEWEST_ERRORS = 10

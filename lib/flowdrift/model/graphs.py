@@ -8,7 +8,7 @@ from torch import Tensor
 _WARM_UP_CALLS = 3
 
 
-class Replay:
+class CudaGraph:
     """Captures a function of fixed-shape CUDA tensors at its first call, and replays it after.
 
     The function must change no state. The tensors that it returns are overwritten by the next call.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowdrift.model.graphs import Replay
+from flowdrift.model.graphs import CudaGraph
 from flowdrift.model.network import Network
 
 _RANKED = 4
@@ -27,7 +27,7 @@ class Ranker:
         self._network = copy.deepcopy(network).to(self._device).eval().requires_grad_(False)
         self._temperature = temperature
         self._features = self._network.folded()
-        self._replay: Replay | None = None
+        self._replay: CudaGraph | None = None
 
     @torch.no_grad()
     def features(self, sizes: Tensor, gaps_ms: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class Ranker:
             ranked.append([each[:rows].clone() for each in self._replay(*padded)])
         return Ranking(*(torch.cat(parts).cpu() for parts in zip(*ranked, strict=True)))
 
-    def _fastest_faithful(self, sizes: Tensor, gaps_ms: Tensor) -> Replay:
+    def _fastest_faithful(self, sizes: Tensor, gaps_ms: Tensor) -> CudaGraph:
         """Features in float16 if that gives float32's answers on this first batch."""
         network = self._network
         in_half = copy.deepcopy(network).half().folded()
@@ -80,7 +80,7 @@ class Ranker:
             return self._rank_features(in_half(network.tokens(sizes, gaps_ms)))
 
         error = (whole(sizes, gaps_ms).probabilities - half(sizes, gaps_ms).probabilities).abs()
-        return Replay(half if error.max() <= _HALF_TOLERANCE else whole)
+        return CudaGraph(half if error.max() <= _HALF_TOLERANCE else whole)
 
 
 def _likeliest(probabilities: Tensor) -> tuple[Tensor, Tensor]:

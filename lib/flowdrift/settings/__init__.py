@@ -7,10 +7,10 @@ from pydantic import field_validator
 from flowdrift.settings.base import Section
 from flowdrift.settings.capture import IngestSettings
 from flowdrift.settings.drift import DriftSettings, InferSettings
+from flowdrift.settings.labels import LabelSettings
 from flowdrift.settings.learning import EvolveSettings, GateSettings, TrainSettings
 from flowdrift.settings.operations import (
     AlertSettings,
-    LabelSettings,
     MaintainSettings,
     NightlySettings,
     SparkSettings,

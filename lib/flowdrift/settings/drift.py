@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from flowdrift.settings.base import Section
 from flowdrift.tables.drift import CONFIDENCE_EDGES
 
-Share = Annotated[float, Field(gt=0, le=1)]
+Proportion = Annotated[float, Field(gt=0, le=1)]
 
 
 class InferSettings(Section):
@@ -78,9 +78,9 @@ class DriftSettings(Section):
     reference_days: int = Field(default=7, ge=1)
     """A model's reference is its held-out clients on the last so many days that it learned from,
     and all clients on the stable ones of the next so many days."""
-    model_mild_share: Share = 0.25
+    model_mild_share: Proportion = 0.25
     """The whole model has drifted when this share of the judged classes has, and two at least."""
-    model_severe_share: Share = 0.5
+    model_severe_share: Proportion = 0.5
     """It has drifted severely when this share has."""
     paper: PaperRuleSettings = PaperRuleSettings()
     """Used when `rule` is paper."""

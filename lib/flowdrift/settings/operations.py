@@ -1,4 +1,4 @@
-"""Settings for Spark, labels, the night, alerts and retention."""
+"""Settings for Spark, the night, alerts and retention."""
 
 from typing import Any, Literal
 
@@ -28,18 +28,6 @@ class SparkSettings(Section):
             else:
                 flat[key] = str(value).lower() if isinstance(value, bool) else str(value)
         return flat
-
-
-class LabelSettings(Section):
-    rules: str | None = None
-    """The server-name rules, a CSV file. Unset: those last given to `label --rules`."""
-    cover_names: tuple[str, ...] = (
-        "cloudflare-ech.com",
-        "crypto.cloudflare.com",
-        "cover.defo.ie",
-        "public.tls-ech.dev",
-    )
-    """Outer names of Encrypted Client Hello. They hide the real name, so they label nothing."""
 
 
 class NightlySettings(Section):

@@ -1,1 +1,1 @@
-"""One module for each command: read, transform, write."""
+"""A room for each family of commands: read, transform, write."""

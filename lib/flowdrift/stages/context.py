@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from flowdrift.errors import MissingInputError
 from flowdrift.settings import Settings
 from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.key import pseudonym_key
 from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.registry import Registry
 from flowdrift.warehouse.spark import start_session
@@ -65,7 +66,7 @@ class Context:
 
     @cached_property
     def pseudonym_key(self) -> bytes:
-        return self.warehouse.pseudonym_key(self.settings.key_file)
+        return pseudonym_key(self.warehouse.location, self.settings.key_file)
 
     @cached_property
     def spark(self) -> "SparkSession":

@@ -8,13 +8,13 @@ from datetime import date, timedelta
 import pyarrow.compute as pc
 
 from flowdrift.errors import ExitStatus, MissingInputError
-from flowdrift.policy.capture_fault import Counters, add_up
-from flowdrift.policy.drift_days import Judge, settling_days
-from flowdrift.policy.drift_history import DAYS_REMEMBERED, History, Row
-from flowdrift.policy.drift_state import DRIFTED, State
-from flowdrift.policy.witnesses import Evidence
-from flowdrift.stages import infer_state
+from flowdrift.policy.drift.capture_fault import Counters, add_up
+from flowdrift.policy.drift.days import Judge, settling_days
+from flowdrift.policy.drift.history import DAYS_REMEMBERED, History, VerdictRow
+from flowdrift.policy.drift.state import DRIFTED, State
+from flowdrift.policy.drift.witnesses import Evidence
 from flowdrift.stages.context import Context, DayRange
+from flowdrift.stages.infer import state as infer_state
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.drift import (
     CONFIDENCE_COUNTS,
@@ -115,7 +115,7 @@ def _load_judge(context: Context, model: ModelRecord, days: list[date]) -> Judge
     earlier = sorted({run["day"] for run in runs})
     by_paper = settings.rule == "paper"  # its windows chain from the model's first day
 
-    verdicts: dict[date, list[Row]] = defaultdict(list)
+    verdicts: dict[date, list[VerdictRow]] = defaultdict(list)
     known_days = None if by_paper else needed | set(earlier[-DAYS_REMEMBERED:])
     columns = ("day", "label", "window_end", "state", "since", "faulty_sensors")
     stored = warehouse.read(DRIFT_WINDOWS, columns, days=known_days, where=own)
@@ -138,20 +138,20 @@ def _load_judge(context: Context, model: ModelRecord, days: list[date]) -> Judge
     )
 
 
-def _counter_rows(context: Context, days: Collection[date]) -> list[Row]:
+def _counter_rows(context: Context, days: Collection[date]) -> list[VerdictRow]:
     quality = context.warehouse.read(CAPTURE_QUALITY, days=days)
     # Both tables have these two, and those of sensor_counts cover imported flows as well.
     quality = quality.drop_columns(["flows", "no_start_flows"])
     return context.warehouse.read(SENSOR_COUNTS, days=days).to_pylist() + quality.to_pylist()
 
 
-def _by_sensor(rows: list[Row], days: Collection[date]) -> dict[str, Counters]:
+def _by_sensor(rows: list[VerdictRow], days: Collection[date]) -> dict[str, Counters]:
     rows = [row for row in rows if row["day"] in days]
     sensors = {row["sensor"] for row in rows}
     return {sensor: add_up(row for row in rows if row["sensor"] == sensor) for sensor in sensors}
 
 
-def _tally_states(verdicts: list[Row]) -> Row:
+def _tally_states(verdicts: list[VerdictRow]) -> VerdictRow:
     states = [row["state"] for row in verdicts if row["label"] is not None]
     whole_model = next(row["state"] for row in verdicts if row["label"] is None)
     listed = (State.SEVERE, State.MILD, State.STABLE, State.TOO_FEW_FLOWS)

@@ -9,11 +9,16 @@ from flowdrift.errors import ExitStatus, FlowdriftError, MissingInputError
 from flowdrift.failures import explain_failure
 from flowdrift.policy.calendar import last_closed_day
 from flowdrift.settings.capture import Source
-from flowdrift.stages import announce, drift_window, evolve, infer, ingest, label, report, serving
+from flowdrift.stages import drift_window
 from flowdrift.stages.context import Context, DayRange
-from flowdrift.stages.health import NIGHTLY
+from flowdrift.stages.infer import infer
+from flowdrift.stages.ingest import ingest
+from flowdrift.stages.label import label
+from flowdrift.stages.learn import evolve
+from flowdrift.stages.operate import announce, report, serving
+from flowdrift.stages.operate.health import NIGHTLY
 from flowdrift.stages.outcome import Outcome
-from flowdrift.tables.classification import LABELS
+from flowdrift.tables.labels import LABELS
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +84,7 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
 def _first_model(context: Context, closed: DayRange) -> Outcome:
     waiting = "No model yet: there are no labels on a finished day. See `flowdrift label --help`."
     if any(day in closed for day in context.warehouse.rows_by_day(LABELS)):
-        from flowdrift.stages import train
+        from flowdrift.stages.learn import train
 
         try:
             return train.run(context, closed)

@@ -1,30 +1,8 @@
-"""Tables of what each flow is: known from outside the model, and predicted by it."""
+"""Tables of what the model takes each flow for."""
 
 from flowdrift.tables.declaration import Column, Table
 
 UNKNOWN = "unknown"
-LABEL_SOURCES = ("analyst", "gold", "rule")  # most trusted first
-
-LABELS = Table(
-    name="labels",
-    comment="One row for each flow and source of a label that the model did not make.",
-    columns=(
-        Column("flow_id", "string", "The labelled flow."),
-        Column("day", "date", "The flow's day."),
-        Column("label", "string", f"The application, or `{UNKNOWN}` for none of interest."),
-        Column("source", "string", "analyst beats gold, which beats rule."),
-        Column("rules_version", "string", "Digest of the name rules used.", nullable=True),
-        Column(
-            "given_at",
-            "timestamp",
-            "When a label file gave it; the flow's start for a rule or an imported column.",
-        ),
-        Column("from_queue", "boolean", "Asked for by the queue, and so no fair sample."),
-        Column("held_out", "boolean", "Its client is kept out of all training, for evaluation."),
-    ),
-    key=("flow_id", "source"),
-    partition_by=("day", "source"),
-)
 
 PREDICTIONS = Table(
     name="predictions",
@@ -46,17 +24,4 @@ PREDICTIONS = Table(
     partition_by=("day",),
 )
 
-NAME_RULES = Table(
-    name="name_rules",
-    comment="One row for each rule of each set of server-name rules that has been in force.",
-    columns=(
-        Column("number", "int", "1 for the first set, then counting up. The highest is in force."),
-        Column("rules_version", "string", "Digest of the set."),
-        Column("name", "string", "A server name, or the end of one."),
-        Column("match", "string", "exact, suffix, or cover for an ECH name that labels nothing."),
-        Column("label", "string", "The application; NULL for a cover name.", nullable=True),
-    ),
-    key=("number", "name", "match"),
-)
-
-TABLES = (LABELS, NAME_RULES, PREDICTIONS)
+TABLES = (PREDICTIONS,)

@@ -15,8 +15,8 @@ from flowdrift.errors import MissingInputError
 from flowdrift.model.calibration import calibrated
 from flowdrift.model.model import Calibration, Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy import gate, silver
-from flowdrift.policy.material import Material, learnable_classes
+from flowdrift.policy.learning import gate, silver
+from flowdrift.policy.learning.material import Material, learnable_classes
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import EvolveSettings
 from flowdrift.tables.classification import UNKNOWN
@@ -177,7 +177,7 @@ def _trial(
 
     flows = held_out.filter(pc.field("label").isin(sorted({*serving.classes, *model.classes})))
     fresh = flows.filter(pc.is_in(flows["day"], pa.array(fresh_days, pa.date32())))
-    evidence: gate.Evidence = "old" if flows.num_rows else "none"
+    evidence: gate.LabelAge = "old" if flows.num_rows else "none"
     if gate.has_enough(clients_of(fresh), settings.gate):
         evidence, flows = "fresh", fresh
     return gate.Trial(

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from flowdrift.model.graphs import Replay
+from flowdrift.model.graphs import CudaGraph
 from flowdrift.model.network import FLOW_LENGTH, Network
 from flowdrift.training.optimizer import Optimizer
 from flowdrift.training.plan import SHARDS, Plan
@@ -76,7 +76,9 @@ class Trainer:
 
         self._optimizer = Optimizer(network, plan, device)
         self._gradients: Callable[[Tensor, Tensor], tuple[Tensor, ...]] = (
-            Replay(self._compute_gradients) if device.type == "cuda" else self._gradients_in_parts
+            CudaGraph(self._compute_gradients)
+            if device.type == "cuda"
+            else self._gradients_in_parts
         )
 
     def run_epoch(self) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from flowdrift.model.model import Model
 from flowdrift.model.sequences import Sequences
-from flowdrift.policy.draw import uniform_hash
+from flowdrift.policy.learning.draw import uniform_hash
 from flowdrift.settings.learning import Schedule
 from flowdrift.tables.classification import UNKNOWN
 from flowdrift.training.loop import Shard

@@ -1,4 +1,4 @@
-"""Ranks flows for a capped draw; policy/draw.py explains the ranks."""
+"""Ranks flows for a capped draw; policy/learning/draw.py explains the ranks."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -6,7 +6,7 @@ from datetime import date
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from flowdrift.policy.draw import SCATTER, STEPS_PER_DOUBLING, VISIT_FLOWS, VISIT_SECONDS
+from flowdrift.policy.learning.draw import SCATTER, STEPS_PER_DOUBLING, VISIT_FLOWS, VISIT_SECONDS
 from flowdrift.transforms.labels import held_out
 
 

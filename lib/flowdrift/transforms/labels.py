@@ -4,13 +4,13 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from flowdrift.policy.holdout import HELD_OUT_ONE_IN
-from flowdrift.policy.name_rules import NameRules
-from flowdrift.tables.classification import LABEL_SOURCES, LABELS
+from flowdrift.policy.labels.name_rules import NameRules
+from flowdrift.policy.learning.holdout import HELD_OUT_ONE_IN
+from flowdrift.tables.labels import LABEL_SOURCES, LABELS
 
 
 def held_out() -> Column:
-    """policy.holdout.is_held_out, for a frame with `client` and `flow_id`."""
+    """policy.learning.holdout.is_held_out, for a frame with `client` and `flow_id`."""
     return F.crc32(F.coalesce("client", "flow_id").cast("binary")) % HELD_OUT_ONE_IN == 0
 
 

@@ -1,4 +1,4 @@
-"""The frames that policy.count_queries reads."""
+"""The frames that policy.counts.queries reads."""
 
 from datetime import date
 

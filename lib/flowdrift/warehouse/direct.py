@@ -38,7 +38,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Share:
+class TaskInput:
     """One task's rows, all of one day."""
 
     day: date
@@ -57,20 +57,20 @@ class Share:
 
 def share_out(
     warehouse: Warehouse, table: Table, days: Collection[date], cores: int
-) -> list[Share]:
+) -> list[TaskInput]:
     """These days of a table that is partitioned by day, in shares of about one size."""
     files = warehouse.files_of_days(table, days)
     total = sum(rows for _, rows, _ in files)
     # Whole waves of tasks, so that no core waits idle for the last one.
     waves = max(1, math.ceil(total / cores / _MOST_TASK_ROWS))
     size = max(total / cores / waves, _FEWEST_TASK_ROWS)
-    shares: list[Share] = []
+    shares: list[TaskInput] = []
     filled = 0.0
     for day, rows, file in files:
         parts = math.ceil(rows / size)
         for part in range(parts):
             if not shares or shares[-1].day != day or filled + rows / parts > size:
-                shares.append(Share(day, []))
+                shares.append(TaskInput(day, []))
                 filled = 0
             shares[-1].pieces.append(Piece(file, part, parts))
             filled += rows / parts
@@ -105,12 +105,3 @@ def write_file(
     size, written_ms = filesystem.get_file_info(path).size, time.time_ns() // 1_000_000
     stats = json.dumps({"numRecords": rows, "minValues": {}, "maxValues": {}, "nullCount": {}})
     return AddAction(name, size, {"day": str(day)}, written_ms, True, stats)
-
-
-def replace_days(
-    warehouse: Warehouse, table: Table, files: Sequence[AddAction], days: Collection[date]
-) -> None:
-    """In one commit, swap all that these days hold for these files."""
-    delta = warehouse.delta(table)
-    partitions = [("day", "in", [str(day) for day in days])]
-    delta.create_write_transaction(list(files), "overwrite", delta.schema(), ["day"], partitions)

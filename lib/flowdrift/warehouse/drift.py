@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from flowdrift.policy.drift_state import OpenDrift, open_drift
+from flowdrift.policy.drift.state import OpenDrift, open_drift
 from flowdrift.tables.drift import DRIFT_WINDOWS
 from flowdrift.warehouse.store import Warehouse
 

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import pyarrow.compute as pc
 
-from flowdrift.policy.name_rules import NameRules, Rule
-from flowdrift.tables.classification import LABELS, NAME_RULES
+from flowdrift.policy.labels.name_rules import NameRules, Rule
+from flowdrift.tables.labels import LABELS, NAME_RULES
 from flowdrift.warehouse.store import Warehouse
 
 

@@ -1,8 +1,6 @@
 """A warehouse, read and written with no JVM. Tables that grow with traffic go through frames."""
 
-import hashlib
 import json
-import secrets
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -27,8 +25,6 @@ from flowdrift.tables.declaration import Table
 Rows: TypeAlias = pa.Table | Iterable[Mapping[str, Any]]
 
 _MANIFEST = "warehouse.json"
-KEY_FILE = "_secrets/pseudonym.key"
-_KEY_BYTES = 32
 _STATISTICS_COLUMNS = ("start_time", "end_time", "given_at", "sensor", "model_id", "label")
 
 
@@ -107,24 +103,6 @@ class Warehouse:
             )
         manifest = {"format_version": FORMAT_VERSION, "time_zone": self.time_zone}
         (self.location / _MANIFEST).write_bytes(json.dumps(manifest).encode())
-
-    def pseudonym_key(self, key_file: str | None = None) -> bytes:
-        """The secret behind `client` and `flow_id`, made on first use. Call it under the lock."""
-        where = Location.parse(key_file) if key_file else self.location / KEY_FILE
-        witness = self.location / "pseudonym_key.check"
-        if not where.exists() and not witness.exists():
-            where.write_bytes(secrets.token_hex(_KEY_BYTES).encode(), private=True)
-        # Another key would silently split every subscriber in two.
-        key = hashlib.sha256(where.read_bytes().strip()).digest() if where.exists() else b""
-        check = hashlib.sha256(b"check" + key).hexdigest().encode()
-        if not witness.exists():
-            witness.write_bytes(check)
-        if witness.read_bytes() != check:
-            raise WarehouseError(
-                f"The pseudonym key at {where} is missing, or is not the one that this warehouse "
-                "was filled with. Put that key back, or name its file in the setting key_file."
-            )
-        return key
 
     def location_of(self, table: Table) -> Location:
         return self.location / table.name

@@ -1,0 +1,1 @@
+"""Drift detectors, ours and others, scored against the truth."""

@@ -1,0 +1,1 @@
+"""Scored flows to the counts that drift is judged from."""

@@ -1,0 +1,1 @@
+"""Server names to labels."""

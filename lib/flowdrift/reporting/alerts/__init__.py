@@ -1,0 +1,1 @@
+"""The ways an alert leaves: a webhook, and gauges for Prometheus."""

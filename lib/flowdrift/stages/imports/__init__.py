@@ -1,0 +1,1 @@
+"""`import`: flows that were metered elsewhere."""

@@ -1,0 +1,48 @@
+"""`import --by-app`: captures made of one app at a time, as labelled flows."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from flowdrift.errors import InputError
+from flowdrift.files.location import Location
+from flowdrift.settings.capture import Source
+from flowdrift.stages.context import Context
+from flowdrift.stages.imports.exports import add_flows, with_columns
+from flowdrift.stages.ingest.flows import read_captures
+from flowdrift.stages.ingest.summary import describe_captures
+from flowdrift.stages.outcome import Outcome
+
+
+def app_folders(folder: Location) -> dict[str, Location]:
+    filesystem, path = folder.arrow
+    if filesystem.get_file_info(path).type != pafs.FileType.Directory:
+        raise InputError(f"There is no folder at {folder}. Check the path.")
+    entries = filesystem.get_file_info(pafs.FileSelector(path))
+    names = sorted(entry.base_name for entry in entries if entry.type == pafs.FileType.Directory)
+    apps = {name: folder / name for name in names if not name.startswith((".", "__MACOSX"))}
+    if not apps:
+        raise InputError(
+            f"{folder} has no subfolders. Put each app's captures in one that is named after it."
+        )
+    return apps
+
+
+def run(context: Context, apps: dict[str, Location], sensor: str) -> Outcome:
+    captures = []
+
+    def flows_of(app: str) -> Iterator[pa.Table]:
+        metered = read_captures(context.settings, [Source(path=str(apps[app]), sensor=sensor)])
+        captures.extend(metered.captures)
+        for batch in metered.batches():
+            flows = pa.table(batch)
+            # The test phone is no subscriber. As one client, all or none of it would be held out.
+            nobody = pa.nulls(flows.num_rows, pa.string())
+            yield with_columns(flows, label=pa.repeat(app, flows.num_rows), client=nobody)
+
+    added = add_flows(context, map(flows_of, apps))
+    outcome = describe_captures(captures)
+    outcome.lines = added.lines + outcome.lines
+    outcome.facts |= added.facts
+    return outcome

@@ -1,0 +1,1 @@
+"""`infer`: flows to predictions, and predictions to counts."""

@@ -1,0 +1,1 @@
+"""`ingest` and `flows`: captures to flows."""

@@ -1,0 +1,1 @@
+"""`label`: name rules, label files, suggested rules and the queue."""

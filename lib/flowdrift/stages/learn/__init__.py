@@ -1,0 +1,1 @@
+"""`train` and `evolve`: flows and labels to a judged model."""

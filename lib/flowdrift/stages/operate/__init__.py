@@ -1,0 +1,1 @@
+"""Running a warehouse: its health, alerts and report, the serving model, retention, erasure."""

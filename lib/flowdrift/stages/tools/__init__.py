@@ -1,0 +1,1 @@
+"""Commands that change no warehouse of the user's."""
