@@ -44,6 +44,10 @@ def test_a_tls_connection_fills_every_column(read_files):
         "unscorable": None,
         "truncated_packets": 0,
         "lost_segments": 0,
+        "inferred_name": None,
+        "name_source": None,
+        "dpi_category": None,
+        "dpi_match": None,
     }
 
 

@@ -120,4 +120,4 @@ def _flows(out: Columns, count: int, sensor: str, rules: Rules) -> pa.RecordBatc
         "meter_state": _bytes(pa.binary(), ends["state_end"], out.states),
     }
     columns["unscorable"] = unscorable_reason(pa.record_batch(columns))
-    return pa.record_batch([columns[name] for name in _SCHEMA.names], schema=_SCHEMA)
+    return FLOWS.conform(pa.table(columns)).to_batches()[0]

@@ -65,6 +65,21 @@ FLOWS = Table(
             "packets to this flow. Holds no address or payload. NULL if imported.",
             nullable=True,
         ),
+        Column(
+            "inferred_name",
+            "string",
+            "HTTP's Host, or else the name that this client last looked up for the server's "
+            "address. Lower case.",
+            nullable=True,
+        ),
+        Column("name_source", "string", "Of `inferred_name`: http or dns.", nullable=True),
+        Column("dpi_category", "string", "nDPI's category for `dpi_protocol`.", nullable=True),
+        Column(
+            "dpi_match",
+            "string",
+            "What `dpi_protocol` rests on: content (which includes names), address or port.",
+            nullable=True,
+        ),
     ),
     key=("flow_id",),
     partition_by=("day",),
