@@ -4,6 +4,9 @@ from flowdrift.tables.classification import UNKNOWN
 from flowdrift.tables.declaration import Column, Table
 
 LABEL_SOURCES = ("analyst", "gold", "rule")  # most trusted first
+SHARED_SERVICES = "ads_and_analytics"
+"""The app, and the category, of the advertising and analytics that many apps embed."""
+NO_CATEGORY = "other"
 
 LABELS = Table(
     name="labels",
@@ -39,4 +42,14 @@ NAME_RULES = Table(
     key=("number", "name", "match"),
 )
 
-TABLES = (LABELS, NAME_RULES)
+APP_CATEGORIES = Table(
+    name="app_categories",
+    comment="One row for each app that a label has named.",
+    columns=(
+        Column("app", "string", "The application, spelled as in `labels`."),
+        Column("category", "string", f"From the rules, else from the catalogue, or {NO_CATEGORY}."),
+    ),
+    key=("app",),
+)
+
+TABLES = (LABELS, NAME_RULES, APP_CATEGORIES)
