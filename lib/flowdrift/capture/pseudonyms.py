@@ -1,125 +1,253 @@
-"""Keyed pseudonyms for subscriber addresses. The same address at another sensor gets another."""
+"""Keyed pseudonyms for subscribers. The same subscriber at another sensor gets another.
+
+A pseudonym is 20 hex digits. Where one stands for several things, such as the hosts of a prefix or
+an address in several VLANs, a dash and 8 more digits tell them apart.
+"""
 
 import hashlib
-import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Network, ip_address
-from typing import TypeAlias
+from functools import cached_property
+from ipaddress import ip_network
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdrift.capture.addresses import (
+    ADDRESS_BITS,
+    PACKED,
+    Network,
+    Values,
+    as_text,
+    distinct,
+    inside,
+    masked,
+    pack,
+    pack_all,
+)
+from flowdrift.capture.ndpi_lists import service_of_address
+from flowdrift.capture.spelled_addresses import MAY_HOLD_ADDRESS, readings
 from flowdrift.errors import SettingsError
+from flowdrift.settings.capture import IPV6_PREFIX_LENGTH, IngestSettings
 
-Network = IPv4Network | IPv6Network
-Texts: TypeAlias = pa.Array | pa.ChunkedArray
+__all__ = ["NAME_COLUMNS", "PACKED", "PSEUDONYM_DIGITS", "PSEUDONYM_PATTERN", "Pseudonyms"]
 
-PACKED = pa.binary(16)
-_IPV4_PREFIX = bytes(10) + b"\xff\xff"
-_PSEUDONYM_BYTES = 10
-PSEUDONYM_PATTERN = f"^[0-9a-f]{{{2 * _PSEUDONYM_BYTES}}}$"
+PSEUDONYM_DIGITS = 20
+_SUFFIX_DIGITS = 8
+PSEUDONYM_PATTERN = f"^[0-9a-f]{{{PSEUDONYM_DIGITS}}}(-[0-9a-f]{{{_SUFFIX_DIGITS}}})?$"
+NAME_COLUMNS = ("server_name", "inferred_name")
+
+_GROUP_ADDRESSES = tuple(map(ip_network, ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")))
+# nDPI lists these services' relays, some of which run in people's homes.
+_RUN_FROM_HOMES = ("Tor", "Mining")
 
 
 @dataclass(frozen=True, repr=False)  # no repr, so that no log can show the key
 class Pseudonyms:
     key: bytes
     subscriber_networks: tuple[Network, ...]
+    server_networks: tuple[Network, ...] = ()
+    ipv6_prefixes: tuple[tuple[Network, int], ...] = ()
 
-    def of_address(self, address: str, sensor: str) -> str:
-        """What stands for this address in `client`, and in `server_ip` if it is a subscriber's."""
-        packed = _pack(address)
-        if packed is None:
-            raise SettingsError("That is no IP address. Write it as 10.1.2.3 or 2001:db8::1.")
-        return self._digests([packed], sensor, b"address")[0].as_py()
+    @classmethod
+    def of(cls, key: bytes, settings: IngestSettings) -> "Pseudonyms":
+        prefixes = tuple(settings.ipv6_prefixes.items())
+        return cls(key, settings.subscriber_networks, settings.server_networks, prefixes)
 
-    def of_names(self, names: Texts, sensor: str) -> pa.Array:
-        """Pseudonyms for clients that are known by any text: an address, or an account or id."""
-        distinct, rows = _distinct(names)
-        texts = distinct.to_pylist()
-        packed = [_pack(text) for text in texts]
-        as_address = self._digests((p or b"" for p in packed), sensor, b"address")
-        as_name = self._digests((text.encode() for text in texts), sensor, b"name")
-        is_address = pa.array([p is not None for p in packed], pa.bool_())
-        return pc.if_else(is_address, as_address, as_name).take(rows)
+    def hide(
+        self,
+        flows: Mapping[str, Values],
+        openers: pa.Array,
+        servers: pa.Array,
+        sensor: str,
+        *,
+        realms: np.ndarray | None = None,
+        from_subscriber: np.ndarray | None = None,
+    ) -> dict[str, pa.Array]:
+        """`client`, `server_ip` and the names, as they may be stored. Addresses may be NULL.
 
-    def of_flows(self, openers: Texts, servers: Texts, sensor: str) -> tuple[pa.Array, pa.Array]:
-        """The `client` and `server_ip` columns, from the text of both addresses.
-
-        Either may be NULL. An opener that is no address is treated as by `of_names`; a server
-        that is no address gives NULL, since it might hide a subscriber's.
+        `realms` numbers the VLAN or tunnel in which a subscriber's address is unique, or is 0.
+        `from_subscriber` marks openers that are known to be subscribers, whatever their address.
         """
-        packed_openers = _pack_all(openers)
-        clients, server_ips = self.of_packed_flows(packed_openers, _pack_all(servers), sensor)
-        others = pc.if_else(clients.is_null(), openers, pa.scalar(None, openers.type))
-        return pc.coalesce(clients, self.of_names(others, sensor)), server_ips
+        opener, opener_is_ours = self._side(openers, sensor, realms)
+        server, server_is_ours = self._side(servers, sensor, realms)
+        if from_subscriber is not None:
+            opener_is_ours = opener_is_ours | from_subscriber
+        # A tap lies between subscribers and the rest, so whom a subscriber calls is beyond it.
+        is_clear = ~server_is_ours & opener_is_ours
+        unsure = ~server_is_ours & ~opener_is_ours
+        addresses, rows = distinct(servers)
+        shown = pa.array(map(as_text, addresses.to_pylist()), pa.string()).take(rows)
+        server_ips = pc.if_else(is_clear, shown, server)
+        if unsure.any():
+            strangers = self._strangers(servers.filter(unsure), sensor)
+            server_ips = pc.replace_with_mask(server_ips, pa.array(unsure), strangers)
+        names = {
+            column: self._hide_names(flows[column], sensor, servers, pc.equal(server_ips, shown))
+            for column in NAME_COLUMNS
+            if column in flows
+        }
+        client = pc.if_else(server_is_ours & ~opener_is_ours, server, opener)
+        return {"client": client, "server_ip": server_ips, **names}
+
+    def hide_texts(
+        self, flows: Mapping[str, Values], openers: Values, sensor: str
+    ) -> dict[str, pa.Array]:
+        """As `hide`, for a file's text. An opener that is no address names a subscriber.
+
+        A `server_ip` that is no address gives NULL, since it might hold a subscriber's.
+        """
+        packed = pack_all(openers)
+        named = self.of_names(pc.if_else(packed.is_null(), openers, None), sensor)
+        is_named = named.is_valid().to_numpy(zero_copy_only=False)
+        servers = pack_all(flows["server_ip"])
+        hidden = self.hide(flows, packed, servers, sensor, from_subscriber=is_named)
+        return hidden | {"client": pc.coalesce(named, hidden["client"])}
 
     def of_packed_flows(
         self, openers: pa.Array, servers: pa.Array, sensor: str
     ) -> tuple[pa.Array, pa.Array]:
-        """As `of_flows`, from 16-byte addresses in which IPv4 is mapped into IPv6."""
-        openers, opener_rows = _distinct(openers)
-        servers, server_rows = _distinct(servers)
-        opener_inside = pa.array(self._inside(openers)).take(opener_rows).fill_null(False)
-        inside = self._inside(servers)
-        server_inside = pa.array(inside).take(server_rows).fill_null(False)
+        hidden = self.hide({}, openers, servers, sensor)
+        return hidden["client"], hidden["server_ip"]
 
-        shown = pa.array([_text(address) for address in servers.to_pylist()], pa.string())
-        hidden = self._digests(servers.filter(inside).to_pylist(), sensor, b"address")
-        server_ips = pc.replace_with_mask(shown, pa.array(inside), hidden).take(server_rows)
-        clients = self._digests(openers.to_pylist(), sensor, b"address").take(opener_rows)
-        return pc.if_else(pc.and_not(server_inside, opener_inside), server_ips, clients), server_ips
+    def hide_names(self, names: Values, sensor: str) -> pa.Array:
+        """Names that belong to no flow."""
+        nothing = pa.nulls(len(names), PACKED)
+        return self._hide_names(names, sensor, nothing, nothing.is_valid())
+
+    def is_subscriber(self, addresses: pa.Array) -> np.ndarray:
+        """Whether the settings say so."""
+        found, rows = distinct(addresses)
+        return _spread(inside(found.to_pylist(), self.subscriber_networks), rows)
+
+    def of_address(self, address: str, sensor: str) -> str:
+        """What stands for this address in `client`."""
+        packed = pack(address)
+        if packed is None:
+            raise SettingsError("That is no IP address. Write it as 10.1.2.3 or 2001:db8::1.")
+        return self._of_packed([packed], sensor)[0]
+
+    def of_server(self, address: str, opener: str, sensor: str) -> str:
+        """What stands for this address in `server_ip`."""
+        flow = {"server_ip": pa.array([address])}
+        return self.hide_texts(flow, pa.array([opener]), sensor)["server_ip"][0].as_py()
+
+    def of_addresses(self, addresses: pa.Array, sensor: str) -> pa.Array:
+        found, rows = distinct(addresses)
+        return pa.array(self._of_packed(found.to_pylist(), sensor), pa.string()).take(rows)
+
+    def of_prefixes(self, prefixes: Iterable[tuple[bytes, int]], sensor: str) -> list[str]:
+        """For addresses, each with the number of leading bits that name its subscriber."""
+        values = (
+            address if length == ADDRESS_BITS else masked(address, length) + bytes([length])
+            for address, length in prefixes
+        )
+        return self._digests(values, sensor, b"address")
+
+    def of_names(self, names: Values, sensor: str) -> pa.Array:
+        """For subscribers that are known by an account or another id."""
+        found, rows = distinct(names)
+        digests = self._digests((name.encode() for name in found.to_pylist()), sensor, b"name")
+        return pa.array(digests, pa.string()).take(rows)
+
+    def prefix_lengths(self, addresses: list[bytes]) -> list[int]:
+        """How many leading bits of each address name its subscriber."""
+        lengths = np.full(len(addresses), IPV6_PREFIX_LENGTH)
+        for network, length in self._widest_first:
+            lengths[inside(addresses, [network])] = length
+        return lengths.tolist()
 
     def secret(self, sensor: str, purpose: bytes) -> bytes:
         """Sixteen bytes of key for one sensor and one purpose."""
         key = hashlib.sha256(self.key).digest()
         return hashlib.blake2b(sensor.encode(), key=key, person=purpose, digest_size=16).digest()
 
-    def _digests(self, values: Iterable[bytes], sensor: str, purpose: bytes) -> pa.Array:
-        keyed = hashlib.blake2b(key=self.secret(sensor, purpose), digest_size=_PSEUDONYM_BYTES)
+    @cached_property
+    def _widest_first(self) -> list[tuple[Network, int]]:
+        ipv6 = sorted(self.ipv6_prefixes, key=lambda entry: entry[0].prefixlen)
+        return [*ipv6, (ip_network("0.0.0.0/0"), ADDRESS_BITS)]
+
+    def _of_packed(self, addresses: list[bytes], sensor: str) -> list[str]:
+        return self.of_prefixes(zip(addresses, self.prefix_lengths(addresses), strict=True), sensor)
+
+    def _side(
+        self, addresses: pa.Array, sensor: str, realms: np.ndarray | None
+    ) -> tuple[pa.Array, np.ndarray]:
+        """The pseudonym of one end of each flow, and whether that end is a subscriber."""
+        hidden, is_ours = self.of_addresses(addresses, sensor), self.is_subscriber(addresses)
+        if realms is not None and realms.any():
+            found, rows = distinct(pa.array(realms, mask=realms == 0))
+            digests = self._digests((b"%d" % n for n in found.to_pylist()), sensor, b"realm")
+            suffixes = pa.array([digest[:_SUFFIX_DIGITS] for digest in digests]).take(rows)
+            hidden = pc.coalesce(pc.binary_join_element_wise(hidden, suffixes, "-"), hidden)
+        return hidden, is_ours
+
+    def _strangers(self, servers: pa.Array, sensor: str) -> pa.Array:
+        """`server_ip` where neither end is known to be a subscriber, so that either may be one."""
+        found, rows = distinct(servers)
+        addresses = found.to_pylist()
+        hosts = self.of_prefixes(((address, ADDRESS_BITS) for address in addresses), sensor)
+        texts = []
+        for address, is_public, prefix, host in zip(
+            addresses,
+            self._are_public(addresses),
+            self._of_packed(addresses, sensor),
+            hosts,
+            strict=True,
+        ):
+            hidden = prefix if prefix == host else f"{prefix}-{host[:_SUFFIX_DIGITS]}"
+            texts.append(as_text(address) if is_public else hidden)
+        return pa.array(texts, pa.string()).take(rows)
+
+    def _are_public(self, addresses: list[bytes]) -> np.ndarray:
+        services = map(service_of_address, addresses)
+        is_listed = np.array([bool(s) and s.name not in _RUN_FROM_HOMES for s in services], bool)
+        return is_listed | inside(addresses, (*self.server_networks, *_GROUP_ADDRESSES))
+
+    def _hide_names(
+        self, names: Values, sensor: str, servers: pa.Array, is_clear: pa.Array
+    ) -> pa.Array:
+        found, rows = distinct(names)
+        names = found.take(rows)
+        suspect = pc.match_substring_regex(found, MAY_HOLD_ADDRESS).take(rows).fill_null(False)
+        columns = (column.filter(suspect).to_pylist() for column in (names, servers, is_clear))
+        cases = list(zip(*columns, strict=True))
+        hidden = {case: self._hide_name(*case, sensor) for case in set(cases)}
+        return pc.replace_with_mask(names, suspect, pa.array(map(hidden.get, cases), pa.string()))
+
+    def _hide_name(self, name: str, server: bytes | None, is_clear: bool, sensor: str) -> str:
+        if not (found := readings(name)):
+            return name
+        addresses = [reading.address for reading in found]
+        is_ours = inside(addresses, self.subscriber_networks)
+        # Where readings overlap, the flow's own server settles it, and else a subscriber's.
+        ranked = sorted(
+            zip(found, is_ours, self._are_public(addresses), strict=True),
+            key=lambda entry: (entry[0].address != server, not entry[1]),
+        )
+        settled: set[int] = set()
+        hidden = []
+        for reading, ours, is_public in ranked:
+            is_own, places = reading.address == server, range(reading.start, reading.end)
+            if settled.isdisjoint(places) and (is_own or ours or reading.is_plain):
+                settled.update(places)
+                if not (is_clear if is_own else is_public and not ours):
+                    hidden.append(reading)
+        for start, end, address, _ in sorted(hidden, reverse=True):
+            name = name[:start] + self._of_packed([address], sensor)[0] + name[end:]
+        return name
+
+    def _digests(self, values: Iterable[bytes], sensor: str, purpose: bytes) -> list[str]:
+        keyed = hashlib.blake2b(key=self.secret(sensor, purpose), digest_size=PSEUDONYM_DIGITS // 2)
 
         def digest(value: bytes) -> str:
             state = keyed.copy()
             state.update(value)
             return state.hexdigest()
 
-        return pa.array([digest(value) for value in values], pa.string())
-
-    def _inside(self, addresses: pa.Array) -> np.ndarray:
-        words = np.frombuffer(b"".join(addresses.to_pylist()), np.uint64).reshape(-1, 2)
-        inside = np.zeros(len(words), bool)
-        for network in self.subscriber_networks:
-            first, mask = network.network_address.packed, network.netmask.packed
-            if network.version == 4:
-                first, mask = _IPV4_PREFIX + first, b"\xff" * 12 + mask
-            masked = words & np.frombuffer(mask, np.uint64)
-            inside |= (masked == np.frombuffer(first, np.uint64)).all(axis=1)
-        return inside
+        return [digest(value) for value in values]
 
 
-def _distinct(values: Texts) -> tuple[pa.Array, pa.Array]:
-    """The distinct values that are not NULL, and each row's place among them."""
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
-    encoded = values.dictionary_encode()
-    return encoded.dictionary, encoded.indices
-
-
-def _pack(text: str) -> bytes | None:
-    try:
-        packed = ip_address(text.strip()).packed
-    except ValueError:
-        return None
-    return packed if len(packed) == 16 else _IPV4_PREFIX + packed
-
-
-def _pack_all(texts: Texts) -> pa.Array:
-    distinct, rows = _distinct(texts)
-    return pa.array([_pack(text) for text in distinct.to_pylist()], PACKED).take(rows)
-
-
-def _text(packed: bytes) -> str:
-    if packed.startswith(_IPV4_PREFIX):
-        return socket.inet_ntoa(packed[12:])
-    return socket.inet_ntop(socket.AF_INET6, packed)
+def _spread(flags: np.ndarray, rows: pa.Array) -> np.ndarray:
+    return pa.array(flags).take(rows).fill_null(False).to_numpy(zero_copy_only=False)

@@ -23,7 +23,7 @@ class Settings(Section):
     time_zone: str | None = None
     """Where days begin, such as "Asia/Shanghai". Fixed when the warehouse is made; else UTC."""
     key_file: str | None = None
-    """The secret behind pseudonyms, made on first use. Unset: in the warehouse's `_secrets`."""
+    """The key of the pseudonyms, made on first use. Unset: in ~/.local/share/flowdrift/keys."""
 
     ingest: IngestSettings = IngestSettings()
     label: LabelSettings = LabelSettings()

@@ -1,8 +1,17 @@
 """Settings for reading captures."""
 
+from ipaddress import IPv6Network
+from typing import Annotated
+
 from pydantic import Field, IPvAnyNetwork
 
 from flowdrift.settings.base import Section
+
+IPV6_PREFIX_LENGTH = 64
+PRIVATE_NETWORKS = (
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
+    *("192.0.0.0/29", "fc00::/7"),
+)
 
 
 class Source(Section):
@@ -16,10 +25,13 @@ class IngestSettings(Section):
     sources: tuple[Source, ...] = ()
     """Where `nightly` looks for captures."""
     subscriber_networks: tuple[IPvAnyNetwork, ...] = Field(
-        default=("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"),
-        validate_default=True,
+        default=PRIVATE_NETWORKS, validate_default=True
     )
-    """Addresses in these networks are subscribers, and are stored only as pseudonyms."""
+    """Where subscribers are. Name your public ranges too: the servers they call stay readable."""
+    server_networks: tuple[IPvAnyNetwork, ...] = ()
+    """Networks that hold no subscriber. A server there is stored in clear, whoever calls it."""
+    ipv6_prefixes: dict[IPv6Network, Annotated[int, Field(ge=16, le=128)]] = Field(default={})
+    """How long one subscriber's prefix is, as `{ "2001:db8::/32" = 56 }`. Elsewhere it is 64."""
     idle_timeout_s: int = Field(default=120, ge=1, le=3600)
     """Silence after which a flow has ended, and further packets begin another."""
     settle_minutes: float = Field(default=10, ge=0)

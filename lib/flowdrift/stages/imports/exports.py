@@ -25,6 +25,7 @@ from flowdrift.stages.context import Context
 from flowdrift.stages.label.given import add_labels
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.key import open_pseudonyms
 from flowdrift.warehouse.rule_sets import known_labels
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class _Staged:
 
 
 def run(context: Context, files: Sequence[FlowFile], sensor: str) -> Outcome:
-    pseudonyms = Pseudonyms(context.pseudonym_key, context.settings.ingest.subscriber_networks)
+    pseudonyms = open_pseudonyms(context.warehouse.location, context.settings)
     zone = context.warehouse.time_zone
     sources = [_hide_subscribers(file, zone, sensor, pseudonyms) for file in files]
     outcome = add_flows(context, sources)
@@ -65,10 +66,11 @@ def _hide_subscribers(
         for name in sensors.unique().to_pylist():
             flows = batch.filter(pc.equal(sensors, name))
             openers = pc.coalesce(flows["client"], flows["client_ip"])
-            clients, servers = pseudonyms.of_flows(openers, flows["server_ip"], name)
-            hidden = {"client": clients, "server_ip": servers}
+            columns = dict(zip(flows.column_names, flows.columns, strict=True))
+            hidden = pseudonyms.hide_texts(columns, openers, name)
             if file.holds_pseudonyms:
-                for column, fresh in hidden.items():
+                for column in ("client", "server_ip"):
+                    fresh = hidden[column]
                     is_pseudonym = pc.match_substring_regex(flows[column], PSEUDONYM_PATTERN)
                     hidden[column] = pc.if_else(is_pseudonym.fill_null(False), flows[column], fresh)
             yield with_columns(flows, sensor=pa.repeat(name, flows.num_rows), **hidden)
