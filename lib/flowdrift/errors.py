@@ -35,6 +35,10 @@ class WarehouseError(FlowdriftError):
     """The warehouse is absent, locked, damaged or of a newer format."""
 
 
+class MissingTableError(WarehouseError):
+    """A table's folder holds no Delta log."""
+
+
 class SetupError(FlowdriftError):
     """Something that the command needs is not installed."""
 

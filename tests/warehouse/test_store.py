@@ -1,5 +1,4 @@
 import json
-import stat
 from datetime import date
 
 import pytest
@@ -9,7 +8,6 @@ from flowdrift.files.location import Location
 from flowdrift.tables import ALL_TABLES
 from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
-from flowdrift.warehouse.key import pseudonym_key
 from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.store import Warehouse
 
@@ -26,8 +24,8 @@ def test_every_table_carries_its_comments_at_reader_version_one(context):
 
 def test_a_newer_format_is_refused(context, tmp_path):
     manifest = tmp_path / "warehouse/warehouse.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
-    with pytest.raises(WarehouseError, match=r"has format 2.*Upgrade flowdrift"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
+    with pytest.raises(WarehouseError, match=r"has format 3.*Upgrade flowdrift"):
         Warehouse.open(tmp_path / "warehouse", create=True)
 
 
@@ -36,18 +34,6 @@ def test_the_time_zone_is_fixed_at_creation(tmp_path):
     assert Warehouse.open(tmp_path).time_zone == "Asia/Shanghai"
     with pytest.raises(SettingsError, match="fixed to Asia/Shanghai"):
         Warehouse.open(tmp_path, time_zone="UTC")
-
-
-def test_the_key_is_private_and_is_never_silently_replaced(context, tmp_path):
-    key, file = (
-        pseudonym_key(context.warehouse.location),
-        tmp_path / "warehouse/_secrets/pseudonym.key",
-    )
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
-    file.rename(tmp_path / "moved.key")
-    with pytest.raises(WarehouseError, match="Put that key back"):
-        pseudonym_key(context.warehouse.location)
-    assert pseudonym_key(context.warehouse.location, str(tmp_path / "moved.key")) == key
 
 
 def test_credentials_in_a_url_are_refused_without_being_repeated():

@@ -91,11 +91,16 @@ def register(call: Call, database: str, only_print: bool) -> Outcome:
     The catalog is the Hive metastore that Spark is set up for, or else ./metastore_db.
     """
     from flowdrift.stages.tools import register as stage
+    from flowdrift.warehouse import migrations
 
+    if not only_print:
+        lasting = {"spark.sql.catalogImplementation": "hive"}
+        call.override("spark", conf=lasting | call.settings.spark.conf)
+    context = call.reading()
+    # A catalog's views last, so they must name the real columns and no stand-ins.
+    if migrations.is_due(context.warehouse):
+        with call.writing():
+            pass
     if only_print:
-        return Outcome(
-            [f"{line};" for line in stage.statements(call.reading().warehouse, database)]
-        )
-    lasting = {"spark.sql.catalogImplementation": "hive"}
-    call.override("spark", conf=lasting | call.settings.spark.conf)
-    return stage.run(call.reading(), database)
+        return Outcome([f"{line};" for line in stage.statements(context.warehouse, database)])
+    return stage.run(context, database)

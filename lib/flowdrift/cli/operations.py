@@ -67,7 +67,11 @@ def rollback(call: Call, model: str | None) -> Outcome:
 
 
 @command("maintain", example="maintain --erase 10.20.0.17 --sensor north")
-@click.option("--erase", metavar="CLIENT", help="Erase this address or pseudonym, for good.")
+@click.option(
+    "--erase",
+    metavar="CLIENT",
+    help="Erase this address, prefix, subscriber id or pseudonym, for good.",
+)
 @click.option("--sensor", metavar="NAME", help="Where the address to erase was seen.")
 def maintain(call: Call, erase: str | None, sensor: str | None) -> Outcome:
     """Compact the tables and apply maintain.keep_days; or erase one client everywhere."""

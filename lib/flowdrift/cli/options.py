@@ -66,10 +66,12 @@ class Call:
 
     @contextmanager
     def writing(self, *, create: bool = False) -> Iterator["Context"]:
+        from flowdrift.warehouse import migrations
         from flowdrift.warehouse.lock import write_lock
 
         context = self.reading(create=create)
         with write_lock(context.warehouse.location, self.command):
+            migrations.upgrade(context.warehouse)
             yield context
 
 

@@ -1,6 +1,7 @@
 """A path or URL, as each of our three readers wants it: Arrow, deltalake and Hadoop."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -109,3 +110,20 @@ def _replace_local_file(path: Path, data: bytes, mode: int) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+    _sync(path.parent)
+
+
+def sync_to_disk(files: Iterable[Path], root: Path) -> None:
+    """Make these files outlast a power cut, with their folders up to `root`."""
+    files = list(files)
+    folders = {folder for file in files for folder in file.parents if folder.is_relative_to(root)}
+    for path in [*files, *folders]:
+        _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -3,7 +3,7 @@
 from flowdrift.tables import classification, drift, history, labels, learning, traffic
 from flowdrift.tables.declaration import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 ALL_TABLES: tuple[Table, ...] = (
     *traffic.TABLES,

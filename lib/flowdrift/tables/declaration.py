@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
+
+_Rows = TypeVar("_Rows", pa.Table, pa.RecordBatch)
 
 _ARROW_TYPES = {
     "string": pa.string(),
@@ -63,7 +65,12 @@ class Table:
 
     def conform(self, rows: pa.Table) -> pa.Table:
         """Put the columns in the declared order and types. A missing nullable one is NULL."""
-        for field in self.arrow_schema:
-            if field.nullable and field.name not in rows.column_names:
-                rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
-        return rows.select(self.column_names).cast(self.arrow_schema)
+        return with_nulls(rows, self.arrow_schema).select(self.column_names).cast(self.arrow_schema)
+
+
+def with_nulls(rows: _Rows, schema: pa.Schema) -> _Rows:
+    """The rows, with NULL in each nullable column of the schema that they lack."""
+    for field in schema:
+        if field.nullable and field.name not in rows.column_names:
+            rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
+    return rows

@@ -13,13 +13,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import chain
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
-from flowdrift.files.location import Location
-from flowdrift.tables.declaration import Table
+from flowdrift.files.location import Location, sync_to_disk
+from flowdrift.tables.declaration import Table, with_nulls
 from flowdrift.warehouse.store import Warehouse
 
 _ALL_DIFFERENT = ("flow_id", "start_time", "end_time", "confidence", "next_probabilities")
@@ -45,14 +46,15 @@ class TaskInput:
     pieces: list[Piece]
 
     def batches(self, table: Table, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """In the declared types, whichever writer made the file."""
+        """In the declared types, whichever writer made the file. A column it lacks is NULL."""
         schema = pa.schema(table.arrow_schema.field(name) for name in columns)
         for piece in self.pieces:
             filesystem, path = piece.file.arrow
             with pq.ParquetFile(path, filesystem=filesystem) as file:
+                stored = [name for name in columns if name in file.schema_arrow.names]
                 for group in range(piece.part, file.num_row_groups, piece.parts):
-                    for batch in file.iter_batches(_BATCH_ROWS, [group], columns, False):
-                        yield batch.cast(schema)
+                    for batch in file.iter_batches(_BATCH_ROWS, [group], stored, False):
+                        yield with_nulls(batch, schema).select(columns).cast(schema)
 
 
 def share_out(
@@ -100,8 +102,10 @@ def write_file(
         path, schema, filesystem, use_dictionary=repeating, write_statistics=False
     ) as writer:
         for batch in chain([first], batches):
-            writer.write_batch(batch.select(schema.names).cast(schema))
+            writer.write_batch(with_nulls(batch, schema).select(schema.names).cast(schema))
             rows += batch.num_rows
+    if folder.is_local:
+        sync_to_disk([Path(path)], Path(folder.path))
     size, written_ms = filesystem.get_file_info(path).size, time.time_ns() // 1_000_000
     stats = json.dumps({"numRecords": rows, "minValues": {}, "maxValues": {}, "nullCount": {}})
     return AddAction(name, size, {"day": str(day)}, written_ms, True, stats)

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from flowdrift.files.location import Location
 from flowdrift.tables.declaration import Table
+from flowdrift.warehouse import commits
 from flowdrift.warehouse.store import Warehouse, on_days
 
 
@@ -23,26 +24,35 @@ class Frames:
 
     def read(self, table: Table, days: Collection[date] | None = None) -> DataFrame:
         """Days are found by deltalake, since Spark takes seconds to replay a table's log."""
+        if self._warehouse.delta_if_made(table) is None:
+            return self._spark.createDataFrame([], table.spark_schema)
         if days is None:
-            return self._spark.read.format("delta").load(self._path(table))
+            return _declared(table, self._spark.read.format("delta").load(self._path(table)))
         files = [file for _, _, file in self._warehouse.files_of_days(table, days)]
         reader = self._spark.read.schema(table.spark_schema).option("basePath", self._path(table))
         return reader.parquet(*map(_not_a_pattern, files)).select(table.column_names)
 
     def append(self, table: Table, rows: DataFrame) -> None:
-        _declared(table, rows).write.format("delta").mode("append").save(self._path(table))
+        commits.write_frame(self._warehouse, table, _declared(table, rows), None)
 
     def replace(self, table: Table, rows: DataFrame, where: str) -> None:
         """Swap all rows that match `where` for these, which must match it too."""
-        writer = _declared(table, rows).write.format("delta").mode("overwrite")
-        writer.option("replaceWhere", where).save(self._path(table))
+        commits.write_frame(self._warehouse, table, _declared(table, rows), where)
 
     def upsert(self, table: Table, rows: DataFrame, days: Collection[date]) -> None:
         """Add rows of these days, replacing any that have the same key."""
         same_key = [f"old.{name} = new.{name}" for name in (*table.key, "day")]
         condition = " AND ".join([f"old.{on_days(days)}", *same_key])
-        merge = self.delta(table).alias("old").merge(_declared(table, rows).alias("new"), condition)
-        merge.whenMatchedUpdateAll().whenNotMatchedInsertAll().execute()
+        rows = _declared(table, rows)
+        commits.merge_frame(self._warehouse, table, self.delta(table), rows, condition)
+
+    def delete_matching(self, table: Table, keys: DataFrame) -> None:
+        """Delete the rows that equal one of `keys` in its columns. No value enters Delta's log."""
+        same = " AND ".join(f"old.{name} = new.{name}" for name in keys.columns)
+        commits.merge_frame(self._warehouse, table, self.delta(table), keys, same, delete=True)
+
+    def compact(self, table: Table) -> None:
+        commits.compact(self._warehouse, table, in_spark=self.delta(table))
 
     def delta(self, table: Table) -> DeltaTable:
         return DeltaTable.forPath(self._spark, self._path(table))
@@ -53,4 +63,11 @@ def _not_a_pattern(file: Location) -> str:
 
 
 def _declared(table: Table, rows: DataFrame) -> DataFrame:
-    return rows.select(*(F.col(c.name).cast(c.type) for c in table.columns))
+    """In the declared order and types. A missing nullable column is NULL."""
+    missing = {c.name for c in table.columns if c.nullable} - set(rows.columns)
+    return rows.select(
+        *(
+            (F.lit(None) if c.name in missing else F.col(c.name)).cast(c.type).alias(c.name)
+            for c in table.columns
+        )
+    )

@@ -17,18 +17,17 @@ from pathlib import Path
 
 import psutil
 import pyarrow as pa
-from deltalake import CommitProperties, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError
 
 from flowdrift.errors import ExitStatus, WarehouseError
 from flowdrift.files.location import Location
-from flowdrift.warehouse.store import ensure_table
+from flowdrift.warehouse import commits
 
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 600.0
 _RENEWALS_PER_LEASE = 10
-_NO_ROWS = pa.table({"unused": pa.array([], pa.bool_())})
+_SCHEMA = pa.schema({"unused": pa.bool_()})
 _PROPERTIES = {"delta.logRetentionDuration": "interval 1 day", "delta.checkpointInterval": "20"}
 
 
@@ -71,7 +70,7 @@ class Holder:
 class _Lease:
     def __init__(self, warehouse: Location) -> None:
         self._warehouse = warehouse
-        self._table = ensure_table(warehouse / "_lock", _NO_ROWS.schema, configuration=_PROPERTIES)
+        self._table = commits.ensure_table(warehouse / "_lock", _SCHEMA, configuration=_PROPERTIES)
 
     def holder(self) -> Holder | None:
         self._table.update_incremental()
@@ -80,9 +79,7 @@ class _Lease:
 
     def commit(self, holder: Holder | None) -> None:
         """Raises CommitFailedError if anyone has committed since we last looked."""
-        metadata = {"holder": json.dumps(asdict(holder)) if holder else ""}
-        properties = CommitProperties(custom_metadata=metadata, max_commit_retries=0)
-        write_deltalake(self._table, _NO_ROWS, mode="append", commit_properties=properties)
+        commits.leave_note(self._table, {"holder": json.dumps(asdict(holder)) if holder else ""})
 
     def acquire(self, me: Holder) -> None:
         other = self.holder()

@@ -1,9 +1,7 @@
 """A warehouse, read and written with no JVM. Tables that grow with traffic go through frames."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -14,18 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.fs as pafs
-from deltalake import CommitProperties, DeltaTable, write_deltalake
-from deltalake.exceptions import CommitFailedError
+from deltalake import DeltaTable
+from deltalake.exceptions import TableNotFoundError
 
-from flowdrift.errors import SettingsError, WarehouseError
+from flowdrift.errors import MissingTableError, SettingsError, WarehouseError
 from flowdrift.files.location import Location
-from flowdrift.tables import ALL_TABLES, FORMAT_VERSION
+from flowdrift.tables import FORMAT_VERSION
 from flowdrift.tables.declaration import Table
+from flowdrift.warehouse import commits, migrations
+from flowdrift.warehouse.migrations import MANIFEST, Manifest
 
 Rows: TypeAlias = pa.Table | Iterable[Mapping[str, Any]]
 
-_MANIFEST = "warehouse.json"
-_STATISTICS_COLUMNS = ("start_time", "end_time", "given_at", "sensor", "model_id", "label")
+# Any other feature changes what a table's Parquet files mean, and we read those directly.
+_HARMLESS_FEATURES = {"vacuumProtocolCheck", "timestampNtz"}
 
 
 def sql_text(value: str) -> str:
@@ -39,20 +39,6 @@ def on_days(days: Iterable[date]) -> str:
     return f"day IN ({listed})" if listed else "1 = 0"
 
 
-def ensure_table(where: Location, schema: pa.Schema, **details: Any) -> DeltaTable:
-    """Open a table, which is made first if need be. Two runs may try at the same moment."""
-    with suppress(CommitFailedError):
-        return DeltaTable.create(
-            where.delta_uri,
-            schema,
-            mode="ignore",
-            storage_options=where.delta_options,
-            commit_properties=CommitProperties(max_commit_retries=0),
-            **details,
-        )
-    return DeltaTable(where.delta_uri, storage_options=where.delta_options)
-
-
 @dataclass(frozen=True)
 class Warehouse:
     location: Location
@@ -60,7 +46,7 @@ class Warehouse:
 
     @staticmethod
     def exists(url: str | Path) -> bool:
-        return (Location.parse(url) / _MANIFEST).exists()
+        return (Location.parse(url) / MANIFEST).exists()
 
     @classmethod
     def open(
@@ -74,48 +60,51 @@ class Warehouse:
                     f"There is no warehouse at {location}. Name yours with --warehouse, or start "
                     "one with `flowdrift ingest CAPTURES` or `flowdrift import FILE`."
                 )
-            cls(location, time_zone or "UTC")._create()
-        manifest = json.loads((location / _MANIFEST).read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
+            migrations.create(cls(location, time_zone or "UTC"))
+        manifest = Manifest.read(location)
+        if manifest.format_version > FORMAT_VERSION:
             raise WarehouseError(
-                f"The warehouse at {location} has format {manifest['format_version']}, and this "
+                f"The warehouse at {location} has format {manifest.format_version}, and this "
                 f"flowdrift knows formats up to {FORMAT_VERSION}. Upgrade flowdrift."
             )
-        if time_zone not in (None, manifest["time_zone"]):
+        if time_zone not in (None, manifest.time_zone):
             raise SettingsError(
                 f"time_zone is {time_zone}, but the days of {location} were fixed to "
-                f"{manifest['time_zone']} when it was made. Use that, or a new warehouse."
+                f"{manifest.time_zone} when it was made. Use that, or a new warehouse."
             )
-        return cls(location, manifest["time_zone"])
-
-    def _create(self) -> None:
-        for table in ALL_TABLES:
-            commented = pa.schema(
-                field.with_metadata({"comment": column.comment})
-                for field, column in zip(table.arrow_schema, table.columns, strict=True)
-            )
-            ensure_table(
-                self.location_of(table),
-                commented,
-                partition_by=list(table.partition_by),
-                description=table.comment,
-                configuration=_properties(table),
-            )
-        manifest = {"format_version": FORMAT_VERSION, "time_zone": self.time_zone}
-        (self.location / _MANIFEST).write_bytes(json.dumps(manifest).encode())
+        return cls(location, manifest.time_zone)
 
     def location_of(self, table: Table) -> Location:
         return self.location / table.name
 
     def delta(self, table: Table) -> DeltaTable:
-        uri = self.location_of(table).delta_uri
-        return DeltaTable(uri, storage_options=self.location.delta_options)
+        """Every read and commit begins here, so this is where a table's protocol is checked."""
+        folder = self.location_of(table)
+        try:
+            delta = DeltaTable(folder.delta_uri, storage_options=folder.delta_options)
+        except TableNotFoundError:
+            raise MissingTableError(
+                f"The table at {folder} is missing. Restore it from a backup."
+            ) from None
+        _require_plain_files(delta, table, folder)
+        return delta
+
+    def delta_if_made(self, table: Table) -> DeltaTable | None:
+        """None for a table that the next upgrade will make. It reads as empty until then."""
+        try:
+            return self.delta(table)
+        except MissingTableError:
+            if table.name in Manifest.read(self.location).tables:
+                raise
+            return None
 
     def dataset(self, table: Table, days: Collection[date] | None = None) -> ds.Dataset:
         """The table's current files, to be read lazily by Arrow or DuckDB."""
+        if (delta := self.delta_if_made(table)) is None:
+            return ds.dataset(table.arrow_schema.empty_table())
         filesystem, path = self.location_of(table).arrow
         prune = on_days(days) if days and "day" in table.partition_by else None
-        dataset = self.delta(table).to_pyarrow_dataset(
+        dataset = delta.to_pyarrow_dataset(
             filesystem=pafs.SubTreeFileSystem(path, filesystem),
             schema=table.arrow_schema,
             file_pruning_predicate=prune,
@@ -136,8 +125,8 @@ class Warehouse:
 
     def files(self, table: Table, *facts: str) -> list[tuple[Any, ...]]:
         """These facts of each current file, from the log: path, num_records, partition.NAME..."""
-        files = pa.table(self.delta(table).get_add_actions(flatten=True))
-        if not files.num_rows:
+        delta = self.delta_if_made(table)
+        if delta is None or not (files := pa.table(delta.get_add_actions(flatten=True))).num_rows:
             return []
         return list(zip(*(files[fact].to_pylist() for fact in facts), strict=True))
 
@@ -157,39 +146,34 @@ class Warehouse:
         return {day: rows[day] for day in sorted(rows) if rows[day]}
 
     def append(self, table: Table, rows: Rows) -> None:
-        write_deltalake(self.delta(table), _declared(table, rows), mode="append")
+        commits.append(self, table, _declared(table, rows))
 
     def replace(self, table: Table, rows: Rows, where: str | None = None) -> None:
         """In one commit, swap the rows that match `where` (by default, all) for these."""
-        # Every run first replaces the ledger, and there deltalake would panic.
-        if self.location.is_local and (unfit := set(self.location.path) & set("[]|")):
-            raise WarehouseError(
-                f"Delta cannot write to {self.location}, because its path has {min(unfit)!r}. "
-                "Rename that folder."
-            )
-        write_deltalake(
-            self.delta(table), _declared(table, rows), mode="overwrite", predicate=where
-        )
+        commits.replace(self, table, _declared(table, rows), where)
 
     def upsert(self, table: Table, rows: Rows) -> None:
         """In one commit, add these rows, replacing any that have the same key."""
-        same_key = " AND ".join(f'(old."{k}" IS NOT DISTINCT FROM new."{k}")' for k in table.key)
-        merge = self.delta(table).merge(
-            _declared(table, rows), same_key, source_alias="new", target_alias="old"
-        )
-        merge.when_matched_update_all().when_not_matched_insert_all().execute()
+        commits.upsert(self, table, _declared(table, rows))
 
     def delete(self, table: Table, where: str) -> None:
-        self.delta(table).delete(where)
+        commits.delete(self, table, where)
 
 
-def _properties(table: Table) -> dict[str, str]:
-    properties = {"delta.checkpointInterval": "20"}
-    if "flow_id" in table.column_names:
-        # Delta's log keeps each file's least and greatest values, where no erasure reaches them.
-        harmless = [name for name in table.column_names if name in _STATISTICS_COLUMNS]
-        properties["delta.dataSkippingStatsColumns"] = ",".join(harmless)
-    return properties
+def _require_plain_files(delta: DeltaTable, table: Table, folder: Location) -> None:
+    features = set(delta.protocol().reader_features or ()) - _HARMLESS_FEATURES
+    if delta.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+        features.add("columnMapping")
+    if not features:
+        return
+    partitions = f" PARTITIONED BY ({', '.join(table.partition_by)})" if table.partition_by else ""
+    properties = ", ".join(f"'{k}' = '{v}'" for k, v in migrations.properties(table).items())
+    raise WarehouseError(
+        f"The table at {folder} has Delta's {' and '.join(sorted(features))} turned on, and "
+        "flowdrift would misread it. Make a plain copy in spark-sql, and put that folder in its "
+        f"place: CREATE TABLE delta.`{folder}-plain` USING DELTA{partitions} "
+        f"TBLPROPERTIES ({properties}) AS SELECT * FROM delta.`{folder}`"
+    )
 
 
 def _declared(table: Table, rows: Rows) -> pa.Table:

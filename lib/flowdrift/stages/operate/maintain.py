@@ -15,6 +15,7 @@ from flowdrift.tables import ALL_TABLES
 from flowdrift.tables.declaration import Table
 from flowdrift.tables.history import RUNS
 from flowdrift.tables.learning import SILVER_SAMPLES
+from flowdrift.warehouse import commits
 from flowdrift.warehouse.store import sql_text
 
 STAGE = "maintain"
@@ -49,9 +50,7 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
             done = {
                 "rows_retired": retired,
                 "files_merged": _compact(context, table),
-                "files_removed": len(
-                    context.warehouse.delta(table).vacuum(dry_run=False, full=True)
-                ),
+                "files_removed": commits.vacuum(context.warehouse, table),
             }
             if any(done.values()):
                 rows.append({"table": table.name} | done)
@@ -90,7 +89,7 @@ def _compact(context: Context, table: Table) -> int:
     if max(Counter(path.rpartition("/")[0] for path in small).values(), default=0) < 2:
         return 0
     if "flow_id" in table.column_names:  # it grows with traffic
-        context.frames.delta(table).optimize().executeCompaction()
+        context.frames.compact(table)
     else:
-        context.warehouse.delta(table).optimize.compact()
+        commits.compact(context.warehouse, table)
     return len(files) - len(context.warehouse.delta(table).file_uris())
