@@ -8,10 +8,12 @@ from pydantic import Field, IPvAnyNetwork
 from flowdrift.settings.base import Section
 
 IPV6_PREFIX_LENGTH = 64
+SHORTEST_IPV6_PREFIX = 32
 PRIVATE_NETWORKS = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
     *("192.0.0.0/29", "fc00::/7"),
 )
+PrefixLength = Annotated[int, Field(ge=SHORTEST_IPV6_PREFIX, le=128)]
 
 
 class Source(Section):
@@ -30,7 +32,7 @@ class IngestSettings(Section):
     """Where subscribers are. Name your public ranges too: the servers they call stay readable."""
     server_networks: tuple[IPvAnyNetwork, ...] = ()
     """Networks that hold no subscriber. A server there is stored in clear, whoever calls it."""
-    ipv6_prefixes: dict[IPv6Network, Annotated[int, Field(ge=16, le=128)]] = Field(default={})
+    ipv6_prefixes: dict[IPv6Network, PrefixLength] = Field(default={})
     """How long one subscriber's prefix is, as `{ "2001:db8::/32" = 56 }`. Elsewhere it is 64."""
     idle_timeout_s: int = Field(default=120, ge=1, le=3600)
     """Silence after which a flow has ended, and further packets begin another."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from flowdrift.files.location import Location, s3_endpoint, s3_region
 from flowdrift.settings.operations import SparkSettings
 from flowdrift.warehouse import spark_install
+from flowdrift.warehouse.scratch import new_scratch_folder
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -18,6 +19,13 @@ _REQUIRED = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.pyspark.validateSchema.enabled": "true",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+}
+
+# Metering shuffles raw addresses, so scratch files get a key that lives only in memory. And an
+# event log holds spark-submit's arguments, among them whom to erase.
+_PRIVATE = {
+    "spark.io.encryption.enabled": "true",
+    "spark.redaction.regex": "(?i)secret|password|token|access[.]?key|pseudonym_key|--erase",
 }
 
 # Delta's own defaults for these suit hundreds of cores, and cost seconds a commit on a few.
@@ -51,7 +59,7 @@ def start_session(settings: SparkSettings, warehouse: Location | None = None) ->
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
     progress = {"spark.ui.showConsoleProgress": str(sys.stderr.isatty()).lower()}
-    conf = spark_install.DELTA_CONF | progress | _s3_conf() | settings.conf | _REQUIRED
+    conf = spark_install.DELTA_CONF | progress | _s3_conf() | _PRIVATE | settings.conf | _REQUIRED
     if settings.master:
         conf["spark.master"] = settings.master
     SparkContext._ensure_initialized(conf=SparkConf().setAll(list(conf.items())))
@@ -61,6 +69,8 @@ def start_session(settings: SparkSettings, warehouse: Location | None = None) ->
         given.setIfMissing("spark.ui.enabled", "false")
         given.setIfMissing("spark.driver.host", "127.0.0.1")
         given.setIfMissing("spark.driver.bindAddress", "127.0.0.1")
+        if not given.contains("spark.local.dir"):
+            given.set("spark.local.dir", new_scratch_folder())
     spark = SparkSession.builder.appName("flowdrift").config(conf=given).getOrCreate()
     spark.sparkContext.setLogLevel(settings.log_level)
     if is_local:

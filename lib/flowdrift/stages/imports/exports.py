@@ -27,6 +27,7 @@ from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.key import open_pseudonyms
 from flowdrift.warehouse.rule_sets import known_labels
+from flowdrift.warehouse.sensors import remember_sensors
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ _PROGRESS_EVERY = 2_000_000
 @dataclass
 class _Staged:
     rows_by_day: Counter[date] = field(default_factory=Counter)
+    sensors: set[str] = field(default_factory=set)
     with_id: int = 0
     labelled: int = 0
     other_protocols: int = 0
@@ -86,6 +88,7 @@ def add_flows(context: Context, sources: Iterable[Iterable[pa.Table]]) -> Outcom
         staged = _stage(context, sources, folder / "flows.parquet")
         if not staged.rows_by_day:
             raise InputError("The input holds no TCP or UDP flow. Check that it is the right one.")
+        remember_sensors(context.warehouse, staged.sensors)
         added, labels = _commit(context, staged, folder)
 
     days = sorted(staged.rows_by_day)
@@ -144,6 +147,7 @@ def _count(staged: _Staged, flows: pa.Table, left_out: int) -> None:
     before = staged.rows_by_day.total()
     for entry in flows["day"].value_counts().to_pylist():
         staged.rows_by_day[entry["values"]] += entry["counts"]
+    staged.sensors.update(flows["sensor"].unique().to_pylist())
     staged.with_id += flows.num_rows - flows["flow_id"].null_count
     staged.labelled += flows.num_rows - flows["label"].null_count
     staged.other_protocols += left_out
