@@ -61,9 +61,26 @@ def test_a_faulty_rule_file_is_refused_with_its_cause(saved, content, complaint)
         read_rules(saved(content))
 
 
-def test_an_international_name_is_matched_as_it_is_on_the_wire(saved):
-    rules = read_rules(saved("name,label\n*.例子.example,视频\n"))
-    assert rules == [Rule("xn--fsqu00a.example", "suffix", "视频")]
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("例子.example", "xn--fsqu00a.example"),
+        ("straße.example", "xn--strae-oqa.example"),
+        ("STRAẞE.Example。", "xn--strae-oqa.example"),
+        ("βόλος.example", "xn--nxasmm1c.example"),
+        ("r3---sn_1.bücher.example", "r3---sn_1.xn--bcher-kva.example"),
+    ],
+)
+def test_an_international_name_is_matched_as_it_is_on_the_wire(saved, written, sent):
+    rules = read_rules(saved(f"name,label\n*.{written},视频\n"))
+    assert rules == [Rule(sent, "suffix", "视频")]
+
+
+def test_a_category_on_one_row_holds_for_its_app(saved):
+    rules = read_rules(saved("name,app,Category\na.example,A,\nb.example,a,news\nc.example,C,\n"))
+    assert [rule.category for rule in rules] == ["news", "news", None]
+    with pytest.raises(InputError, match="puts A in both news and games"):
+        read_rules(saved("name,label,category\na.example,A,news\nb.example,A,games\n"))
 
 
 def test_labels_take_the_known_spelling_and_unanswered_rows_are_skipped(saved):

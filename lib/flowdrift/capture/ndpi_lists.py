@@ -2,22 +2,13 @@
 
 import ctypes
 from functools import cache
-from typing import NamedTuple
 
 import _lib_engine
 from _lib_engine import ffi, lib
 
-from flowdrift.capture.addresses import MAPPED_IPV4
+from flowdrift.capture.addresses import MAPPED_IPV4, pack
 from flowdrift.errors import SetupError
-
-
-class Service(NamedTuple):
-    """In nDPI's own spelling."""
-
-    name: str
-    category: str
-    is_application: bool
-    """False for a protocol that carries others, such as TLS."""
+from flowdrift.policy.labels.catalogue import Service
 
 
 class _Lists:
@@ -75,3 +66,9 @@ def service_of_address(packed: bytes) -> Service | None:
     else:
         number = lists.calls.ndpi_network_port_ptree6_match(lists.module, packed, 0)
     return lists.services[number] if number else None
+
+
+def service_of_server(address: str) -> Service | None:
+    """For a `server_ip`, which may be a pseudonym."""
+    packed = pack(address)
+    return service_of_address(packed) if packed else None

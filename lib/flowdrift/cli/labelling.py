@@ -64,7 +64,7 @@ def label(
     queue: int | None,
     out: Path,
 ) -> Outcome:
-    """Label flows by their server names, or from a file."""
+    """Label flows by name rules and nDPI's catalogue, or from a file."""
     from flowdrift.files.location import Location
 
     if sum(map(bool, (rules or file, suggest, queue))) > 1:
@@ -79,14 +79,17 @@ def label(
         return queue_stage.run(call.reading(), days, queue, out)
 
     from flowdrift.files.label_files import read_rules
-    from flowdrift.stages.label import given as given_labels
     from flowdrift.stages.label import label as label_stage
 
     rules_file = Location.parse(rules) if rules else None
     if rules_file:
         read_rules(rules_file)  # so that a fault in either file leaves the tables alone
+    given = None
     with call.writing() as context:
-        given = given_labels.run(context, Location.parse(file), source) if file else None
+        if file:
+            from flowdrift.stages.label import given as given_labels
+
+            given = given_labels.run(context, Location.parse(file), source)
         by_rules = label_stage.run(context, days, rules_file)
     if given is None:
         return by_rules

@@ -31,6 +31,7 @@ def _each(values: str, directions: str, signed: str) -> str:
 OWN_COLUMNS = (
     *("flow_id", "sensor", "start_time", "end_time", "client", "client_ip", "client_port"),
     *("server_ip", "server_port", "protocol", "saw_start", "server_name", "dpi_protocol"),
+    *("inferred_name", "name_source", "dpi_category", "dpi_match"),
     *("packets", "bytes", "client_packets", "client_bytes", "server_packets", "server_bytes"),
     "label",
 )

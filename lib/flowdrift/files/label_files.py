@@ -3,15 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 
+import idna
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdrift.errors import InputError
 from flowdrift.files.location import Location
 from flowdrift.files.sheets import read_sheet
-from flowdrift.policy.labels.name_rules import Rule
+from flowdrift.policy.labels.name_rules import Rule, map_distinct
 from flowdrift.tables.classification import UNKNOWN
+from flowdrift.tables.labels import SHARED_SERVICES
 
 _LABEL_HEADINGS = ("app", "application", "class")
 _NAME_HEADINGS = ("server_name", "pattern", "domain", "host", "hostname", "sni", "rule")
@@ -33,15 +36,16 @@ class Spellings:
         return self._first.setdefault(label.casefold(), label)
 
     def of_all(self, labels: pa.ChunkedArray) -> pa.Array:
-        distinct = labels.combine_chunks().dictionary_encode()
-        spelled = [self.of(label) for label in distinct.dictionary.to_pylist()]
-        return pa.array(spelled, pa.string()).take(distinct.indices)
+        return map_distinct(self.of, labels)
 
 
 def read_rules(file: Location) -> list[Rule]:
-    rows = read_sheet(file, {"name": _NAME_HEADINGS, "label": _LABEL_HEADINGS}, ["match"])
-    spellings = Spellings()
+    rows = read_sheet(
+        file, {"name": _NAME_HEADINGS, "label": _LABEL_HEADINGS}, ["match", "category"]
+    )
+    spellings, category_spellings = Spellings(), Spellings([SHARED_SERVICES])
     rules: dict[str, Rule] = {}
+    categories: dict[str | None, str] = {}
     for row in rows.to_pylist():
         if (row["name"] or "").startswith("#"):
             continue
@@ -55,17 +59,31 @@ def read_rules(file: Location) -> list[Rule]:
             raise InputError(
                 f"{file} gives {rule} to both {other.label} and {rule.label}. Keep one."
             )
-    return list(rules.values())
+        if row.get("category"):
+            category = category_spellings.of(row["category"])
+            if (first := categories.setdefault(rule.label, category)) != category:
+                raise InputError(
+                    f"{file} puts {rule.label} in both {first} and {category}. Keep one category."
+                )
+    return [replace(rule, category=categories.get(rule.label)) for rule in rules.values()]
+
+
+def as_on_the_wire(name: str) -> str:
+    """Lower case, no final dot, and `straße` as `xn--strae-oqa`. Empty if it is no host name."""
+    try:
+        parts = idna.uts46_remap(name, std3_rules=False).rstrip(".").split(".")
+        # IDNA would refuse an underscore, or the dashes of `r3---sn`, which servers do have.
+        name = ".".join(part if part.isascii() else idna.alabel(part).decode() for part in parts)
+    except idna.IDNAError:
+        return ""
+    return name if _HOST_NAME.fullmatch(name) else ""
 
 
 def _parse_rule(file: Location, written: str, match: str | None, label: str) -> Rule:
-    name = re.sub(r"^https?://|(:\d+)?/?$", "", written.lower()).rstrip(".")
+    name = re.sub(r"^https?://|(:\d+)?/?$", "", written, flags=re.IGNORECASE)
     name, stars = re.subn(r"^\*?\.", "", name)
-    try:
-        name = name.encode("idna").decode()  # as it is on the wire
-    except UnicodeError:
-        name = ""
-    if not _HOST_NAME.fullmatch(name):
+    name = as_on_the_wire(name)
+    if not name:
         raise InputError(
             f"In {file}, {written!r} is no server name. Write api.example.com for that name "
             "alone, or *.example.com for all that end so."

@@ -6,6 +6,8 @@ from flowdrift.settings.base import Section
 class LabelSettings(Section):
     rules: str | None = None
     """The server-name rules, a CSV file. Unset: those last given to `label --rules`."""
+    catalogue: bool | None = None
+    """Label by nDPI's catalogue where no rule does. Unset: yes, unless rules ran without it."""
     cover_names: tuple[str, ...] = (
         "cloudflare-ech.com",
         "crypto.cloudflare.com",

@@ -15,7 +15,7 @@ LABELS = Table(
         Column("flow_id", "string", "The labelled flow."),
         Column("day", "date", "The flow's day."),
         Column("label", "string", f"The application, or `{UNKNOWN}` for none of interest."),
-        Column("source", "string", "analyst beats gold, which beats rule."),
+        Column("source", "string", "analyst beats gold, which beats rule (the catalogue too)."),
         Column("rules_version", "string", "Digest of the name rules used.", nullable=True),
         Column(
             "given_at",
@@ -36,8 +36,13 @@ NAME_RULES = Table(
         Column("number", "int", "1 for the first set, then counting up. The highest is in force."),
         Column("rules_version", "string", "Digest of the set."),
         Column("name", "string", "A server name, or the end of one."),
-        Column("match", "string", "exact, suffix, or cover for an ECH name that labels nothing."),
-        Column("label", "string", "The application; NULL for a cover name.", nullable=True),
+        Column(
+            "match",
+            "string",
+            "exact or suffix; cover for an ECH name that labels nothing; catalogue for the row "
+            "whose name is the version of the catalogue in use.",
+        ),
+        Column("label", "string", "The application, for exact and suffix.", nullable=True),
     ),
     key=("number", "name", "match"),
 )

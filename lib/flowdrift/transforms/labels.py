@@ -4,7 +4,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from flowdrift.policy.labels.name_rules import NameRules
+from flowdrift.policy.labels.labeller import Labeller
 from flowdrift.policy.learning.holdout import HELD_OUT_ONE_IN
 from flowdrift.tables.labels import LABEL_SOURCES, LABELS
 
@@ -40,13 +40,13 @@ def as_labels(flows: DataFrame, *, source: str, rules_version: str | None = None
     )
 
 
-def with_rule_label(flows: DataFrame, rules: NameRules) -> DataFrame:
-    """The flows that show a server name, with the `label` that the rules give it, or NULL."""
+def with_rule_label(flows: DataFrame, labeller: Labeller) -> DataFrame:
+    """The flows with the `label` that the rules or the catalogue give each, or NULL."""
 
     @F.arrow_udf("string")  # type: ignore[call-overload]
-    def label_of(names: pa.Array) -> pa.Array:
-        return rules.labels_of(names)
+    def label_of(evidence: pa.Array) -> pa.Array:
+        return labeller.labels_of(pa.RecordBatch.from_struct_array(evidence))
 
-    named = flows.where(F.col("server_name").isNotNull())
+    evidence = F.struct(*(name for name in labeller.columns if name in flows.columns))
     # Else Spark would run it twice: once for a filter on the label, and once for the column.
-    return named.withColumn("label", label_of.asNondeterministic()("server_name"))
+    return flows.withColumn("label", label_of.asNondeterministic()(evidence))

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowdrift.policy.labels.name_rules import NameRules, Rule
-from flowdrift.policy.labels.suggestions import NameCount, suggest_rules
 
 names = st.lists(st.sampled_from(["a", "b", "ab"]), min_size=1, max_size=4).map(".".join)
 
@@ -35,19 +34,6 @@ def test_the_version_follows_the_content_and_not_the_order():
     )
 
 
-def test_suggestions_split_a_domain_only_where_ndpi_sees_several_apps():
-    counts = [
-        NameCount("a.shop.co.uk", "TLS", 30),
-        NameCount("b.shop.co.uk", "TLS.Cloudflare", 30),
-        NameCount("r1.tube.example", "QUIC.Tube", 500),
-        NameCount("mail.big.example", "TLS.BigMail", 100),
-        NameCount("maps.big.example", "TLS.BigMaps", 90),
-        NameCount("rare.example", "TLS", 3),
-        NameCount("203.0.113.9", "TLS", 900),
-    ]
-    assert [(str(s.rule), s.rule.label) for s in suggest_rules(counts, min_flows=20)] == [
-        ("*.tube.example", "tube"),
-        ("mail.big.example", "bigmail"),
-        ("maps.big.example", "bigmaps"),
-        ("*.shop.co.uk", "shop"),
-    ]
+def test_a_final_dot_spells_the_same_name():
+    rules = NameRules([Rule("a.example", "exact", "a"), Rule("b.example", "suffix", "b")])
+    assert rules.labels_of(pa.array(["a.example.", "x.b.example."])).to_pylist() == ["a", "b"]

@@ -1,3 +1,4 @@
+import csv
 import hashlib
 from datetime import date
 
@@ -13,6 +14,7 @@ from flowdrift.synthetic.traffic import Scenario
 from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.transforms.labels import held_out, winning_labels
+from flowdrift.warehouse.rule_sets import categories
 from flowdrift.warehouse.store import Warehouse
 from tests.snapshots import snapshot
 
@@ -110,6 +112,62 @@ def test_a_folder_of_captures_for_each_app_gives_labels_and_suggested_rules(cli,
     assert cli("label", "--suggest", "draft.csv", "--config", "cover.toml").status == 0
     drafted = {rule.name: rule.label for rule in read_rules(Location.parse("draft.csv"))}
     assert drafted == {"chat.example": "chat", "maps.example": "maps"}
+
+
+REAL_NAMES = """flow_id,start_time,client,server_name,inferred_name,sizes
+f1,2025-03-01T10:00:00Z,a,rr1.googlevideo.com,,517
+f2,2025-03-01T10:00:00Z,a,,www.reddit.com,517
+f3,2025-03-01T10:00:00Z,a,t.appsflyer.com,,517
+f4,2025-03-01T10:00:00Z,a,cloudflare-ech.com,api.bank.example,517
+"""
+
+
+def test_the_catalogue_labels_below_the_rules_and_every_app_has_a_category(cli, tmp_path):
+    (tmp_path / "flows.csv").write_text(REAL_NAMES)
+    cli("import", "flows.csv")
+    cli("label")
+    trackers = ("f3", "rule", "ads_and_analytics")
+    assert labels_in("warehouse") == [("f1", "rule", "youtube"), ("f2", "rule", "reddit"), trackers]
+
+    rules = "name,label,category\n*.googlevideo.com,Clips,\n*.bank.example,bank,money\n"
+    (tmp_path / "rules.csv").write_text(rules)
+    cli("label", "--rules", "rules.csv")
+    assert [label for _, _, label in labels_in("warehouse")] == [
+        *("Clips", "reddit", "ads_and_analytics", "bank")
+    ]
+    assert categories(Warehouse.open("warehouse")) == {
+        "Clips": "media",
+        "ads_and_analytics": "ads_and_analytics",
+        "bank": "money",
+        "reddit": "social_network",
+        "youtube": "media",
+    }
+
+
+def test_suggested_domains_that_clients_use_together_are_one_app(cli, tmp_path):
+    visits = [
+        ["www.shop.example", "img.shopcdn.example", "t.appsflyer.com"],
+        ["www.shop.example", "t.appsflyer.com"],
+        ["www.reddit.com", "files.threads-cdn.example", "t.appsflyer.com"],
+        ["api.bank.example"],
+    ]
+    rows = [
+        f"2025-03-01T1{hour}:00:00Z,client{number},{name},100 -900"
+        for hour in range(3)
+        for number, names in enumerate(visits)
+        for name in names
+    ]
+    (tmp_path / "flows.csv").write_text("\n".join(["start_time,client,server_name,sizes", *rows]))
+    cli("import", "flows.csv")
+    assert cli("label", "--suggest", "draft.csv").status == 0
+
+    with (tmp_path / "draft.csv").open() as file:
+        assert [(row["name"], row["label"], row["bytes"]) for row in csv.DictReader(file)] == [
+            ("*.shop.example", "shop", "6000"),
+            ("*.shopcdn.example", "shop", "3000"),
+            ("*.bank.example", "bank", "3000"),
+            ("*.threads-cdn.example", "reddit", "3000"),
+        ]
 
 
 def test_the_most_trusted_source_wins(spark):

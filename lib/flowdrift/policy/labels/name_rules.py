@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Literal
 
 import pyarrow as pa
@@ -12,11 +12,20 @@ import pyarrow as pa
 @dataclass(frozen=True)
 class Rule:
     name: str
-    match: Literal["exact", "suffix", "cover"]
+    match: Literal["exact", "suffix", "cover", "catalogue"]
     label: str | None
+    category: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"*.{self.name}" if self.match == "suffix" else self.name
+
+
+def domains_of(name: str) -> Iterator[str]:
+    """The name, and then each domain that it lies under."""
+    name = name.rstrip(".")
+    while name:
+        yield name
+        name = name.partition(".")[2]
 
 
 class NameRules:
@@ -30,26 +39,35 @@ class NameRules:
 
     @property
     def version(self) -> str:
-        spelled = json.dumps([astuple(rule) for rule in self.rules])
+        spelled = json.dumps([(rule.name, rule.match, rule.label) for rule in self.rules])
         return "r-" + hashlib.sha256(spelled.encode()).hexdigest()[:10]
 
     @property
     def labelling(self) -> list[Rule]:
-        return [rule for rule in self.rules if rule.match != "cover"]
+        return [rule for rule in self.rules if rule.match in ("exact", "suffix")]
+
+    @property
+    def uses_catalogue(self) -> bool:
+        return any(rule.match == "catalogue" for rule in self.rules)
 
     def is_cover(self, name: str) -> bool:
-        return name in self._covers
+        return name.rstrip(".") in self._covers
 
     def label_of(self, name: str) -> str | None:
         if self.is_cover(name):
             return None
-        if name in self._exact:
-            return self._exact[name]
-        while name and name not in self._suffix:
-            name = name.partition(".")[2]
-        return self._suffix.get(name)
+        suffixes = (self._suffix.get(domain) for domain in domains_of(name))
+        return self._exact.get(name.rstrip(".")) or next(filter(None, suffixes), None)
 
     def labels_of(self, names: pa.Array) -> pa.Array:
-        distinct = names.dictionary_encode()
-        labels = [self.label_of(name) for name in distinct.dictionary.to_pylist()]
-        return pa.array(labels, pa.string()).take(distinct.indices)
+        return map_distinct(self.label_of, names)
+
+
+def map_distinct(
+    function: Callable[[str], str | None], texts: pa.Array | pa.ChunkedArray
+) -> pa.Array:
+    """Call the function once for each distinct text. NULL stays NULL."""
+    whole = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+    distinct = whole.dictionary_encode()
+    results = pa.array(map(function, distinct.dictionary.to_pylist()), pa.string())
+    return results.take(distinct.indices)

@@ -1,87 +1,110 @@
-"""First rules for an operator who has only an archive, from busy names and nDPI's guesses."""
+"""Rules for the names that nothing labels: one for each domain, grouped into apps by their use."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from publicsuffixlist import PublicSuffixList
 
+from flowdrift.policy.labels.catalogue import Catalogue
 from flowdrift.policy.labels.name_rules import Rule
+from flowdrift.policy.labels.shared_domains import HOSTING
 
-_AGREEMENT = 0.9
-# nDPI names these for a host's address or for any customer of a platform, not for an app.
-_NOT_APPS = frozenset(
-    [
-        "akamai",
-        "amazonaws",
-        "aws_cloudfront",
-        "aws_ec2",
-        "aws_s3",
-        "alicloud",
-        "azure",
-        "cachefly",
-        "cloudflare",
-        "edgecast",
-        "fastly",
-        "googlecloud",
-        "huaweicloud",
-        "unknown",
-    ]
-)
+_FEWEST_VISITS = 2
+_LEAST_CERTAINTY = 0.6
 
 
 @dataclass(frozen=True)
 class NameCount:
-    server_name: str
-    dpi_protocol: str | None
+    name: str
+    is_labelled: bool
     flows: int
-
-    @property
-    def dpi_app(self) -> str | None:
-        """`TLS.YouTube` is youtube; plain `TLS` names no app."""
-        app = (self.dpi_protocol or "").partition(".")[2].lower()
-        return app if app and app not in _NOT_APPS else None
+    bytes: int
 
 
 @dataclass(frozen=True)
 class Suggestion:
     rule: Rule
     flows: int
+    bytes: int
     basis: str
 
+    @property
+    def is_guess(self) -> bool:
+        return self.basis != "nDPI"
 
-def suggest_rules(counts: Iterable[NameCount], *, min_flows: int) -> list[Suggestion]:
-    """One rule for a domain that is one app's, else one for each name that nDPI knows."""
+
+@dataclass(frozen=True)
+class Visits:
+    """A visit is one client's flows in a short time. An item is an app, or a rule's pattern."""
+
+    total: int
+    together: Mapping[tuple[str, str], int]
+    """Visits that have both items; with the same item twice, all of its visits."""
+
+    def of(self, item: str) -> int:
+        return self.together.get((item, item), 0)
+
+    def certainty(self, item: str, other: str) -> float:
+        """The certainty factor of `item` => `other`: 0 at chance, 1 if it never comes without."""
+        both, usual = self.together.get((item, other), 0), self.of(other) / max(self.total, 1)
+        if both < _FEWEST_VISITS or usual == 1:
+            return 0
+        return (both / self.of(item) - usual) / (1 - usual)
+
+
+def draft_rules(counts: Iterable[NameCount], catalogue: Catalogue) -> list[Suggestion]:
+    """Those with the most bytes come first."""
     suffixes = PublicSuffixList()
     by_domain: dict[str, list[NameCount]] = defaultdict(list)
     for count in counts:
-        is_address = count.server_name.rpartition(".")[2].isdigit()
-        if not is_address and (domain := suffixes.privatesuffix(count.server_name)):
+        is_address = count.name.rpartition(".")[2].isdigit()
+        if not is_address and (domain := suffixes.privatesuffix(count.name)):
             by_domain[domain].append(count)
-
-    suggestions = []
-    for domain, names in by_domain.items():
-        flows = sum(name.flows for name in names)
-        agreed, app = _agreed_app(names)
-        if agreed:
-            rule = Rule(domain, "suffix", app or domain.partition(".")[0])
-            suggestions.append(Suggestion(rule, flows, "nDPI" if app else "the domain's name"))
-            continue
-        by_name: dict[str, list[NameCount]] = defaultdict(list)
-        for count in names:
-            by_name[count.server_name].append(count)
-        for name, own in by_name.items():
-            agreed, app = _agreed_app(own)
-            if agreed and app:
-                flows = sum(count.flows for count in own)
-                suggestions.append(Suggestion(Rule(name, "exact", app), flows, "nDPI"))
-    busy = [suggestion for suggestion in suggestions if suggestion.flows >= min_flows]
-    return sorted(busy, key=lambda suggestion: (-suggestion.flows, suggestion.rule.name))
+    drafts = (d for domain, names in by_domain.items() for d in _drafts(domain, names, catalogue))
+    return sorted(drafts, key=lambda draft: (-draft.bytes, draft.rule.name))
 
 
-def _agreed_app(counts: list[NameCount]) -> tuple[bool, str | None]:
-    apps: Counter[str | None] = Counter()
-    for count in counts:
-        apps[count.dpi_app] += count.flows
-    app, flows = apps.most_common(1)[0]
-    return flows >= _AGREEMENT * apps.total(), app
+def _drafts(domain: str, names: list[NameCount], catalogue: Catalogue) -> Iterator[Suggestion]:
+    """A domain gets one rule, unless that would take names from another app."""
+    apps = {count.name: catalogue.app_of_name(count.name) for count in names}
+    free = [count for count in names if not count.is_labelled]
+    if domain in HOSTING or len(set(apps.values())) > 1:
+        parts = [(Rule(count.name, "exact", None), [count]) for count in free]
+    else:
+        parts = [(Rule(domain, "suffix", None), free)] if free else []
+    for rule, own in parts:
+        app = apps[own[0].name]
+        guess = (rule.name if domain in HOSTING else domain).partition(".")[0]
+        yield Suggestion(
+            replace(rule, label=app or guess),
+            sum(count.flows for count in own),
+            sum(count.bytes for count in own),
+            "nDPI" if app else "the domain's name",
+        )
+
+
+def group_into_apps(
+    drafts: list[Suggestion], apps: Iterable[str], visits: Visits
+) -> list[Suggestion]:
+    """A domain that is seldom used without an app, or without a busier domain, takes its label."""
+    label_of = {app: app for app in apps}
+    grouped = {draft.rule: draft for draft in drafts}
+    guesses = (draft for draft in drafts if draft.is_guess)
+    for draft in sorted(guesses, key=lambda draft: -visits.of(str(draft.rule))):
+        item = str(draft.rule)
+        # Of two that always come with it, the rarer says more.
+        leader = max(
+            (other for other in label_of if visits.of(other) >= visits.of(item)),
+            key=lambda other: (visits.certainty(item, other), -visits.of(other)),
+            default=None,
+        )
+        if leader and visits.certainty(item, leader) >= _LEAST_CERTAINTY:
+            share = visits.together[item, leader] / visits.of(item)
+            grouped[draft.rule] = replace(
+                draft,
+                rule=replace(draft.rule, label=label_of[leader]),
+                basis=f"used with {leader} in {share:.0%} of its visits",
+            )
+        label_of[item] = grouped[draft.rule].rule.label or item
+    return list(grouped.values())

@@ -22,7 +22,7 @@ from flowdrift.files.label_files import Spellings
 from flowdrift.files.location import Location
 from flowdrift.policy.scorable import unscorable_reason
 from flowdrift.stages.context import Context
-from flowdrift.stages.label.given import add_labels
+from flowdrift.stages.label.spark import add_labels
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.key import open_pseudonyms

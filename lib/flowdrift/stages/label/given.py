@@ -1,52 +1,29 @@
-"""Labels that people give to single flows: `label --file`, and an imported label column."""
+"""`label --file`: labels that people give to single flows."""
 
-from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+
+from pyspark.sql import functions as F
 
 from flowdrift.errors import ExitStatus, InputError
 from flowdrift.files.label_files import Spellings, read_flow_labels
 from flowdrift.files.location import Location
 from flowdrift.stages.context import Context
+from flowdrift.stages.label.spark import add_labels
 from flowdrift.stages.outcome import Outcome, counted
-from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
+from flowdrift.transforms.labels import as_labels
 from flowdrift.warehouse.rule_sets import known_labels
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
 _LISTED = 10
-
-
-def _rows_by_day(rows: "DataFrame") -> dict[date, int]:
-    return {row["day"]: row["count"] for row in rows.groupBy("day").count().collect()}
-
-
-def add_labels(context: Context, stage: str, labels: "DataFrame", days: list[date]) -> int:
-    """Store those `labels` rows that are new or differ, so that a repeat makes no day stale."""
-    stored = context.frames.read(LABELS, days)
-    changed = labels.join(stored, [*LABELS.key, "label"], "left_anti").cache()
-    by_day = _rows_by_day(changed)
-    if by_day:
-        with context.ledger.attempt(stage, by_day.keys(), [LABELS]) as attempt:
-            context.frames.upsert(LABELS, changed, by_day)
-            attempt.counts.update({day: {"labels": count} for day, count in by_day.items()})
-    changed.unpersist()
-    return sum(by_day.values())
 
 
 def run(context: Context, file: Location, source: str | None = None) -> Outcome:
     """`source` None makes answers from the queue an analyst's, and other labels gold."""
     given = read_flow_labels(file, Spellings(known_labels(context.warehouse)))
-
-    from pyspark.sql import functions as F
-
-    from flowdrift.transforms.labels import as_labels
-
     asked = context.spark.createDataFrame(given)
     flows = context.frames.read(FLOWS).select("flow_id", "day", "client", "start_time")
     found = flows.join(asked, "flow_id", "inner").localCheckpoint()
-    by_day = _rows_by_day(found)
+    by_day = {row["day"]: row["count"] for row in found.groupBy("day").count().collect()}
     if not by_day:
         raise InputError(
             f"None of the flow ids in {file}, such as {given['flow_id'][0]}, is in this "

@@ -1,20 +1,23 @@
-"""`label`: applies the server-name rules to every day that lacks them or is stale."""
+"""`label`: applies the name rules and the catalogue to every day that lacks them or is stale."""
 
 from dataclasses import replace
 from datetime import date
 
-import pyarrow.compute as pc
-
 from flowdrift.errors import InputError, SettingsError
 from flowdrift.files.label_files import Spellings, read_rules
 from flowdrift.files.location import Location
-from flowdrift.policy.labels.name_rules import NameRules, Rule
+from flowdrift.policy.labels.name_rules import NameRules
 from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
-from flowdrift.warehouse.rule_sets import known_labels, put_in_force, rules_in_force
-from flowdrift.warehouse.store import on_days
+from flowdrift.warehouse.rule_sets import (
+    complete_rules,
+    known_labels,
+    list_apps,
+    put_in_force,
+    rules_in_force,
+)
 
 STAGE = "label"
 
@@ -22,10 +25,6 @@ STAGE = "label"
 def rules_version(context: Context) -> str | None:
     rules = rules_in_force(context.warehouse)
     return rules.version if rules else None
-
-
-def cover_rules(context: Context) -> list[Rule]:
-    return [Rule(name.lower(), "cover", None) for name in context.settings.label.cover_names]
 
 
 def due_days(context: Context, days: DayRange) -> list[date]:
@@ -52,16 +51,12 @@ def run(context: Context, days: DayRange, rules_file: Location | None = None) ->
     if not due:
         return Outcome([f"Every day is labelled by the rules {version}."], idle=True)
 
-    from flowdrift.transforms.labels import as_labels, with_rule_label
+    from flowdrift.stages.label.spark import replace_rule_labels
 
-    named = with_rule_label(context.frames.read(FLOWS, due), rules)
     with context.ledger.attempt(STAGE, due, [LABELS]) as attempt:
-        labels = as_labels(named, source="rule", rules_version=version)
-        context.frames.replace(LABELS, labels, f"{on_days(due)} AND source = 'rule'")
-        written = context.warehouse.dataset(LABELS, due).filter(pc.field("source") == "rule")
-        for day in due:
-            attempt.counts[day]["labels"] = written.count_rows(pc.field("day") == day)
-    total = sum(counts["labels"] for counts in attempt.counts.values())
+        by_day = replace_rule_labels(context, due)
+        attempt.counts.update({day: {"labels": by_day[day]} for day in due})
+    total = by_day.total()
     return Outcome(
         [f"The rules {version} labelled {counted(total, 'flow')} on {counted(len(due), 'day')}."],
         facts={"rules_version": version, "days": list(due), "labels": total},
@@ -70,31 +65,28 @@ def run(context: Context, days: DayRange, rules_file: Location | None = None) ->
 
 def _settle_rules(context: Context, rules_file: Location | None) -> NameRules | None:
     """The rules to use, stored as a new version if they differ from those in force."""
-    configured = context.settings.label.rules and Location.parse(context.settings.label.rules)
+    warehouse, settings = context.warehouse, context.settings.label
+    configured = settings.rules and Location.parse(settings.rules)
     if rules_file and configured and rules_file != configured:
         raise SettingsError(
             f"The setting label.rules names {configured}, so the next night would undo --rules. "
             "Edit that file, or remove the setting."
         )
-    in_force = rules_in_force(context.warehouse)
-    if file := rules_file or configured:
-        written = read_rules(file)
-    elif in_force:
-        written = in_force.labelling
-    else:
+    in_force = rules_in_force(warehouse)
+    file = rules_file or configured
+    written = read_rules(file) if file else in_force.labelling if in_force else []
+    if file:
+        spellings = Spellings(known_labels(warehouse))
+        written = [replace(rule, label=spellings.of(rule.label or "")) for rule in written]
+    rules = complete_rules(written, settings, in_force)
+    if in_force is None and not written and not rules.uses_catalogue:
         return None
-    if not written and in_force is None:
-        return None
-    covers = cover_rules(context)
-    if hidden := {rule.name for rule in written} & {cover.name for cover in covers}:
+    if hidden := [rule.name for rule in written if rules.is_cover(rule.name)]:
         raise InputError(
             f"A rule names {min(hidden)}, a cover name of Encrypted Client Hello that stands for "
             "many sites. Remove the rule."
         )
-    if in_force and NameRules([*written, *covers]).version == in_force.version:
-        return in_force
-    spellings = Spellings(known_labels(context.warehouse))
-    rules = NameRules([*(replace(r, label=spellings.of(r.label or "")) for r in written), *covers])
     if in_force is None or rules.version != in_force.version:
-        put_in_force(context.warehouse, rules)
+        put_in_force(warehouse, rules)
+    list_apps(warehouse, (), written if file else ())
     return rules

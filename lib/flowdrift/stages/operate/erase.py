@@ -102,8 +102,7 @@ def _delete(context: Context, table: Table, found: DataFrame) -> int:
     keys = gone.select(key).distinct()
     count = context.frames.read(table).join(keys, key, "left_semi").count()
     if count:
-        target = context.frames.delta(table).alias("old")
-        target.merge(keys.alias("gone"), f"old.{key} = gone.{key}").whenMatchedDelete().execute()
+        context.frames.delete_matching(table, keys)
     return count
 
 
