@@ -75,7 +75,7 @@ def make_warehouse(folder: Path, counts: tuple[pa.Table, pa.Table], history: int
         return rows.append_column("model_id", pa.repeat(model_id, len(rows)))
 
     context.warehouse.append(REFERENCE_COUNTS, stored(counts[1], LEARNED))
-    with context.ledger.attempt(infer_state.COUNT, days) as attempt:
+    with context.staleness.attempt(infer_state.COUNT, days, infer_state.COUNT_BASIS) as attempt:
         for table, rows in zip((CONFIDENCE_COUNTS, EVIDENCE_COUNTS), counts, strict=True):
             for first in range(0, len(days), 31):
                 month = [stored(rows, day) for day in days[first : first + 31]]

@@ -7,6 +7,11 @@ from flowdrift.errors import FlowdriftError
 
 # Spark and deltalake wrap the cause in their own exceptions, and keep only its text.
 _RAISED_IN_A_TASK = re.compile(r"^flowdrift\.errors\.(\w+): (.+)$", re.MULTILINE)
+_DATA_FILE = re.compile(r"part-[\w.-]+?\.parquet\b")
+_UNREADABLE = re.compile(
+    r"(?:FAILED_READ_FILE|Could not open Parquet|Failed to open local file|Parquet error)"
+    r".*?([^\s'\"]*\.parquet)\b"
+)
 _JVM_DIED = (
     "Spark's JVM died, perhaps for lack of memory. Run the command again; it goes on where it "
     "stopped."
@@ -32,11 +37,22 @@ def explain_failure(error: Exception) -> FlowdriftError | None:
     for sign, explanation in _MACHINE_TROUBLE.items():
         if sign in text:
             return FlowdriftError(explanation)
+    if unreadable := _UNREADABLE.search(text):
+        return errors.WarehouseError(unreadable_file(unreadable[1]))
     if type(error.__cause__ or error).__name__ == "Py4JNetworkError":
         return FlowdriftError(_JVM_DIED)
     if isinstance(error, OSError):
         return FlowdriftError(f"{text}. Check the path, its permissions and the storage behind it.")
     return None
+
+
+def unreadable_file(file: object) -> str:
+    return f"The file {file} cannot be read. If it is damaged or missing, restore it from a backup."
+
+
+def data_files_named(error: Exception) -> set[str]:
+    """The names of the tables' files that an error mentions, whichever engine raised it."""
+    return set(_DATA_FILE.findall(describe(error)))
 
 
 def describe(error: BaseException) -> str:

@@ -8,13 +8,18 @@ from pathlib import Path
 import pytest
 
 from flowdrift.errors import WarehouseError
+from flowdrift.policy.labels.name_rules import NameRules, Rule
+from flowdrift.settings import Settings
+from flowdrift.stages.context import Context
 from flowdrift.tables import ALL_TABLES
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.declaration import Column
+from flowdrift.tables.history import MODELS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse import commits, direct, migrations
 from flowdrift.warehouse.frames import Frames
 from flowdrift.warehouse.migrations import Manifest
+from flowdrift.warehouse.rule_sets import put_in_force
 from flowdrift.warehouse.store import Warehouse
 from tests.snapshots import differing_tables, snapshot
 
@@ -78,7 +83,8 @@ def test_the_first_write_upgrades_and_nothing_is_rewritten_or_redone(released, l
     assert released.delta(WIDER).schema().fields[-1].metadata == {"comment": "New."}
     assert released.delta(NEW).metadata().partition_columns == ["day"]
     assert sorted(released.files(FLOWS, "path")) == sorted(flow_files)
-    assert differing_tables(tables, snapshot(released.location.path)) == []
+    filled = {name: rows for name, rows in tables.items() if rows}
+    assert differing_tables(filled, snapshot(released.location.path)) == []
     assert cli("status", "--json").json["stale_days"] == {}
 
 
@@ -96,12 +102,34 @@ def test_an_upgrade_that_dies_after_any_write_is_finished_by_the_next(
     existing = set(Path(released.location.path).glob("*/_delta_log/*.json"))
     monkeypatch.setattr(commits, "_make_durable", die_after_a_new_commit)
     while cli("promote", "2").status:
+        assert len(written) < 200
         assert Manifest.read(released.location).format_version == 1
         assert released.read(WIDER, ["later"]).num_rows == 3 * FLOWS_A_DAY
 
     assert len(written) >= 2
     assert not migrations.is_due(released)
     assert differing_tables(tables, snapshot(released.location.path)) == []
+
+
+def test_old_records_still_go_stale_when_a_setting_or_the_rules_change(released, cli, tmp_path):
+    cli("drift-window")
+    (tmp_path / "settings.toml").write_text(SETTINGS.replace("20", "25"))
+    put_in_force(released, NameRules([Rule("other.example", "suffix", "chat")]))
+
+    stale = cli("status", "--json").json["stale_days"]
+
+    assert stale == {stage: [str(day) for day in DAYS] for stage in ("label", "drift-window")}
+
+
+def test_the_upgrade_closes_retired_days_and_brings_a_model_back_from_the_future(released):
+    released.delete(FLOWS, f"day = '{DAYS[0]}'")
+    released.delta(MODELS).update({"last_day": "DATE '2099-01-01'"}, predicate="number = 2")
+
+    migrations.upgrade(released, Settings())
+
+    context = Context(Settings(), released)
+    assert context.staleness.closed_days() == {DAYS[0]}
+    assert context.registry.serving().last_day == DAYS[1]
 
 
 def test_register_upgrades_first_so_that_its_views_name_real_columns(released, cli):

@@ -6,8 +6,6 @@ import pytest
 from flowdrift.errors import SettingsError, WarehouseError
 from flowdrift.files.location import Location
 from flowdrift.tables import ALL_TABLES
-from flowdrift.tables.labels import LABELS
-from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.store import Warehouse
 
@@ -40,32 +38,6 @@ def test_credentials_in_a_url_are_refused_without_being_repeated():
     with pytest.raises(SettingsError) as refusal:
         Location.parse("s3a://name:hunter2@bucket/warehouse")
     assert "hunter2" not in str(refusal.value)
-
-
-def test_a_change_that_broke_off_still_makes_its_day_stale(context):
-    ledger = context.ledger
-    made_from = {day: ledger.revision(day, FLOWS) for day in (DAY, NEXT_DAY)}
-    with ledger.attempt("label", made_from, [LABELS]):
-        assert not Ledger(context.warehouse).is_current("label", DAY, made_from[DAY])
-    with pytest.raises(OSError, match="disk"), ledger.attempt("ingest", [DAY], [FLOWS]):
-        raise OSError("disk")
-
-    ledger = Ledger(context.warehouse)
-    current = [
-        day for day in made_from if ledger.is_current("label", day, ledger.revision(day, FLOWS))
-    ]
-    assert current == [NEXT_DAY]
-    assert ledger.latest("ingest", DAY)["message"] == "disk"
-
-
-def test_forgetting_old_runs_changes_no_staleness(context):
-    for _ in range(3):
-        with context.ledger.attempt("ingest", [DAY], [FLOWS]):
-            pass
-    context.ledger.forget_before(date.max)
-    ledger = Ledger(context.warehouse)
-    assert len(ledger.runs) == 1
-    assert ledger.revision(DAY, FLOWS) == "flows@3"
 
 
 def test_a_folder_that_delta_cannot_write_to_is_named(tmp_path):

@@ -28,7 +28,7 @@ def nightly(call: Call) -> Outcome:
 def status(call: Call) -> Outcome:
     """Show the serving model, the last night, stale days, damaged captures and open drift.
 
-    Exits with 1 if the last night failed or one was missed.
+    Exits with 1 if the last night failed or one was missed, or if weights or files are damaged.
     """
     from flowdrift.stages.operate import status
 

@@ -71,7 +71,7 @@ class Call:
 
         context = self.reading(create=create)
         with write_lock(context.warehouse.location, self.command):
-            migrations.upgrade(context.warehouse)
+            migrations.upgrade(context.warehouse, context.settings)
             yield context
 
 

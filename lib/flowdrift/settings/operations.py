@@ -35,6 +35,8 @@ class NightlySettings(Section):
     """How long after its midnight a day is judged, so that late captures can arrive."""
     missed_after_hours: float = Field(default=26, gt=0)
     """`status` fails when no night has finished for this long."""
+    retired_sensors: tuple[str, ...] = ()
+    """Sensors that are meant to deliver no more, and so are not reported as silent."""
 
 
 class AlertSettings(Section):

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from flowdrift.errors import MissingInputError
+from flowdrift.policy.calendar import last_closed_day, latest_possible_day
 from flowdrift.settings import Settings
 from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.deliveries import Deliveries
 from flowdrift.warehouse.key import pseudonym_key
 from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.registry import Registry
 from flowdrift.warehouse.spark import start_session
+from flowdrift.warehouse.staleness import Staleness
 from flowdrift.warehouse.store import Warehouse
 
 if TYPE_CHECKING:
@@ -23,15 +26,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DayRange:
-    """The days that a stage may work on. Both ends are inclusive, and None is open."""
+    """The days that a stage may work on. Both ends are inclusive, and None is open.
+
+    No range holds a day that has yet to come.
+    """
 
     first: date | None = None
     last: date | None = None
     redo: bool = False
     """The user named these days, so do them even if they are current."""
+    skipped: frozenset[date] = frozenset()
 
     def __contains__(self, day: date) -> bool:
-        return (self.first or date.min) <= day <= (self.last or date.max)
+        last = min(self.last or date.max, latest_possible_day())
+        return (self.first or date.min) <= day <= last and day not in self.skipped
 
     def __str__(self) -> str:
         if self.first and self.first == self.last:
@@ -53,12 +61,25 @@ class Context:
     warehouse: Warehouse
 
     def flow_days(self, days: DayRange) -> list[date]:
+        """The days in range that have flows, and that retention has not closed."""
         remedy = "Run `flowdrift ingest` or `flowdrift import` first, or name another day."
-        return days.among(self.warehouse.rows_by_day(FLOWS), "flows", remedy)
+        present = self.warehouse.rows_by_day(FLOWS).keys() - self.staleness.closed_days()
+        return days.among(present, "flows", remedy)
+
+    def finished_days(self, now: datetime, deliveries: Deliveries) -> DayRange:
+        """The days that a night scores: over by the clock, and not just begun in the feed."""
+        lateness = self.settings.nightly.lateness_hours
+        begun = deliveries.barely_begun(self.warehouse)
+        last = last_closed_day(now, self.warehouse.time_zone, lateness)
+        return DayRange(last=last, skipped=frozenset([begun] if begun else []))
 
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self.warehouse)
+
+    @cached_property
+    def staleness(self) -> Staleness:
+        return Staleness(self.ledger, self.settings)
 
     @cached_property
     def registry(self) -> Registry:

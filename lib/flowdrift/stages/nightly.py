@@ -1,26 +1,25 @@
 """`nightly`: every stage that is due, in order, and then the report and the alerts."""
 
-import logging
 from collections.abc import Callable
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, date, datetime
 
 from flowdrift.capture.files import require_sources
 from flowdrift.errors import ExitStatus, FlowdriftError, MissingInputError
 from flowdrift.failures import explain_failure
-from flowdrift.policy.calendar import last_closed_day
 from flowdrift.settings.capture import Source
 from flowdrift.stages import drift_window
+from flowdrift.stages.around_damage import around_damage
 from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.infer import infer
 from flowdrift.stages.ingest import ingest
 from flowdrift.stages.label import label
 from flowdrift.stages.learn import evolve
 from flowdrift.stages.operate import announce, report, serving
-from flowdrift.stages.operate.health import NIGHTLY
+from flowdrift.stages.operate.health import NIGHTLY, examine
 from flowdrift.stages.outcome import Outcome
 from flowdrift.tables.labels import LABELS
-
-log = logging.getLogger(__name__)
+from flowdrift.warehouse.deliveries import Deliveries
 
 
 class _Night:
@@ -40,19 +39,28 @@ class _Night:
                 raise
             self.failures.append(f"{name} failed: {failure}")
 
-    def work(self, closed: DayRange) -> None:
+    def work(self, now: datetime) -> DayRange:
+        """Returns the days that it took for finished."""
         context = self.context
         if sources := context.settings.ingest.sources:
             self._ingest(sources)
-        self.step("label", lambda: label.run(context, DayRange()))
+        # What did arrive is whole, so a failed sensor is no reason not to learn from it.
+        failed_ingests = len(self.failures)
+        deliveries = Deliveries.read(context.warehouse)
+        finished = context.finished_days(now, deliveries)
+        newest = deliveries.newest_day or date.max
+        to_learn = replace(finished, last=min(finished.last or newest, newest))
+
+        self.step("label", lambda: around_damage(context, label.run, DayRange()))
         if context.registry.serving() is None:
-            self.step("train", lambda: _first_model(context, closed))
+            self.step("train", lambda: around_damage(context, _first_model, to_learn))
         if context.registry.serving() is not None:
             self.step("rollback", lambda: serving.finish_rollback(context))
-            self.step("infer", lambda: infer.run(context, closed))
-            self.step("drift-window", lambda: drift_window.run(context, closed))
-            if not self.failures:  # a model should not learn from half a night's input
-                self.step("evolve", lambda: evolve.run(context, closed))
+            self.step("infer", lambda: infer.run(context, finished))
+            self.step("drift-window", lambda: drift_window.run(context, finished))
+            if len(self.failures) == failed_ingests:
+                self.step("evolve", lambda: around_damage(context, evolve.run, to_learn))
+        return finished
 
     def _ingest(self, sources: tuple[Source, ...]) -> None:
         """One tap whose disk is not mounted must not hold up the others."""
@@ -68,16 +76,15 @@ class _Night:
 
 
 def run(context: Context, now: datetime | None = None) -> Outcome:
-    lateness = context.settings.nightly.lateness_hours
-    closed = last_closed_day(now or datetime.now(UTC), context.warehouse.time_zone, lateness)
     night = _Night(context)
     with context.ledger.attempt(NIGHTLY, [None]) as attempt:
-        night.work(DayRange(last=closed))
+        finished = night.work(now or datetime.now(UTC))
         worked = [name for name, outcome in night.outcomes.items() if not outcome.idle]
-        attempt.counts[None] = {"closed_day": closed, "stages": worked}
+        attempt.counts[None] = {"closed_day": finished.last, "stages": worked}
         attempt.problems += night.failures
-    night.step("report", lambda: report.refresh(context))
-    announce.night(context, night.failures)
+    health = examine(context, now)
+    night.step("report", lambda: report.refresh(context, health))
+    announce.night(context, health, night.failures)
     return _summary(night)
 
 

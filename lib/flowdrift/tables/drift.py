@@ -144,8 +144,8 @@ DRIFT_WINDOWS = Table(
         Column(
             "accuracy",
             "double",
-            "Whole model only: the share of the day's labelled flows whose best_label is right. "
-            "NULL where it cannot be told.",
+            "Whole model only: of the day's flows with a gold or analyst label, the share whose "
+            "best_label is right. NULL where there are too few.",
             nullable=True,
         ),
         Column("accuracy_low", "double", "Lower end of its 95% interval.", nullable=True),
@@ -153,7 +153,7 @@ DRIFT_WINDOWS = Table(
         Column(
             "accuracy_basis",
             "string",
-            "labels, or rules, which speak only for flows with a matching server name.",
+            "labels. In rows of release 0.2 also rules, and then the figure is no accuracy.",
             nullable=True,
         ),
         Column("labelled_flows", "bigint", "How many flows it rests on.", nullable=True),
@@ -161,6 +161,13 @@ DRIFT_WINDOWS = Table(
             "faulty_sensors",
             "array<string>",
             "Sensors with a capture fault on this day. No verdict uses their flows.",
+        ),
+        Column(
+            "rule_agreement",
+            "double",
+            "Whole model only: of the flows that name rules label, the share whose best_label "
+            "agrees. It says nothing of other flows.",
+            nullable=True,
         ),
     ),
     key=("day", "model_id", "label", "window_start"),

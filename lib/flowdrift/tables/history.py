@@ -29,7 +29,7 @@ PROMOTIONS = Table(
     comment="One row for each change of the serving model. The highest number is in force.",
     columns=(
         Column("number", "int", "1 for the first change, then counting up."),
-        Column("day", "date", "The newest day in `flows` when the change was made."),
+        Column("day", "date", "The newest day that had been delivered when the change was made."),
         Column("model_id", "string", "The model that serves from then on."),
         Column("previous_id", "string", "The model that served before.", nullable=True),
         Column("kind", "string", "first, verified, unverified, manual or rollback."),
@@ -45,7 +45,7 @@ RUNS = Table(
         Column("run_id", "bigint", "Counts up; shared by the days of one attempt."),
         Column("stage", "string", "The command."),
         Column("day", "date", "NULL for work that belongs to no one day.", nullable=True),
-        Column("inputs", "string", "Revisions of what the attempt read."),
+        Column("inputs", "string", "Its settings that are not defaults, and facts, as JSON."),
         Column("changes", "array<string>", "Tables that it set out to change for this day."),
         Column("outcome", "string", "done, failed, or started if it is running or was killed."),
         Column("counts", "string", "What it counted, as JSON."),

@@ -19,6 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
 
+from flowdrift.errors import WarehouseError
+from flowdrift.failures import unreadable_file
 from flowdrift.files.location import Location, sync_to_disk
 from flowdrift.tables.declaration import Table, with_nulls
 from flowdrift.warehouse.store import Warehouse
@@ -37,6 +39,14 @@ class Piece:
     part: int
     parts: int
 
+    def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        filesystem, path = self.file.arrow
+        with pq.ParquetFile(path, filesystem=filesystem, page_checksum_verification=True) as file:
+            stored = [name for name in schema.names if name in file.schema_arrow.names]
+            for group in range(self.part, file.num_row_groups, self.parts):
+                for batch in file.iter_batches(_BATCH_ROWS, [group], stored, False):
+                    yield with_nulls(batch, schema).select(schema.names).cast(schema)
+
 
 @dataclass(frozen=True)
 class TaskInput:
@@ -49,12 +59,12 @@ class TaskInput:
         """In the declared types, whichever writer made the file. A column it lacks is NULL."""
         schema = pa.schema(table.arrow_schema.field(name) for name in columns)
         for piece in self.pieces:
-            filesystem, path = piece.file.arrow
-            with pq.ParquetFile(path, filesystem=filesystem) as file:
-                stored = [name for name in columns if name in file.schema_arrow.names]
-                for group in range(piece.part, file.num_row_groups, piece.parts):
-                    for batch in file.iter_batches(_BATCH_ROWS, [group], stored, False):
-                        yield with_nulls(batch, schema).select(columns).cast(schema)
+            try:
+                yield from piece.batches(schema)
+            except (pa.ArrowException, OSError) as error:
+                if isinstance(error, MemoryError):
+                    raise
+                raise WarehouseError(unreadable_file(piece.file)) from error
 
 
 def share_out(
@@ -99,7 +109,12 @@ def write_file(
         if field.name not in _ALL_DIFFERENT
     ]
     with pq.ParquetWriter(
-        path, schema, filesystem, use_dictionary=repeating, write_statistics=False
+        path,
+        schema,
+        filesystem,
+        use_dictionary=repeating,
+        write_statistics=False,
+        write_page_checksum=True,
     ) as writer:
         for batch in chain([first], batches):
             writer.write_batch(with_nulls(batch, schema).select(schema.names).cast(schema))

@@ -1,29 +1,58 @@
-"""The `runs` table: what was attempted, and from that, which days are stale.
+"""The `runs` table: what was attempted, and how it ended.
 
 A stage declares the days that it will change *before* it writes. So if it is killed halfway,
-later stages still see a new revision and redo those days.
+later stages still see a change, and redo those days.
 """
 
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from flowdrift.failures import describe
+from flowdrift.failures import describe, explain_failure
 from flowdrift.tables.declaration import Table
-from flowdrift.tables.history import RUNS
-from flowdrift.warehouse.store import Warehouse
+from flowdrift.tables.history import MODELS, RUNS
+
+if TYPE_CHECKING:
+    from flowdrift.warehouse.store import Warehouse
 
 Day = date | None
-Run = dict[str, Any]
+Changes = Sequence[Table] | Mapping[date, Sequence[Table]]
+"""The tables that an attempt will change: the same on all its days, or for each day."""
 
 log = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 500
+
+
+@dataclass(kw_only=True)
+class Run:
+    """A row of `runs`; tables/history.py explains each field."""
+
+    run_id: int
+    stage: str
+    day: Day
+    inputs: str
+    changes: list[str]
+    outcome: Literal["started", "done", "failed"] = "started"
+    counts: dict[str, Any] = field(default_factory=dict)
+    message: str | None = None
+    started_at: datetime
+    finished_at: datetime | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.outcome == "done"
+
+    def as_row(self) -> dict[str, Any]:
+        return vars(self) | {"counts": json.dumps(self.counts)}
+
+    def __getitem__(self, column: str) -> Any:  # TRANSITIONAL
+        return self.as_row()[column]
 
 
 @dataclass
@@ -36,79 +65,98 @@ class Attempt:
 
 
 class Ledger:
-    def __init__(self, warehouse: Warehouse) -> None:
+    def __init__(self, warehouse: "Warehouse") -> None:
         self._warehouse = warehouse
         self.runs: list[Run] = []
-        self._latest: dict[tuple[str, Day], Run] = {}
-        self._revisions: dict[tuple[str, Day], int] = {}
-        self._remember(warehouse.read(RUNS).sort_by("run_id").to_pylist())
+        self._latest: dict[str, dict[Day, Run]] = defaultdict(dict)
+        self._changed: dict[tuple[str, Day], Run] = {}
+        rows = warehouse.read(RUNS).sort_by("run_id").to_pylist()
+        self._remember([Run(**row | {"counts": json.loads(row["counts"])}) for row in rows])
 
     def _remember(self, runs: list[Run]) -> None:
         self.runs += runs
         for run in runs:
-            self._latest[run["stage"], run["day"]] = run
-            for table in run["changes"]:
-                self._revisions[table, run["day"]] = run["run_id"]
-
-    def revision(self, day: Day, *tables: Table) -> str:
-        """A text that changes whenever one of these tables may have changed for this day."""
-        return " ".join(f"{t.name}@{self._revisions.get((t.name, day), 0)}" for t in tables)
+            self._latest[run.stage][run.day] = run
+            for table in run.changes:
+                self._changed[table, run.day] = run
 
     def latest(self, stage: str, day: Day = None) -> Run | None:
-        return self._latest.get((stage, day))
+        return self._latest[stage].get(day)
 
-    def is_current(self, stage: str, day: Day, inputs: str) -> bool:
-        """Whether the stage's last attempt at this day finished, and on these inputs."""
+    def days(self, stage: str) -> list[date]:
+        """The days on which the stage was ever attempted, oldest first."""
+        return sorted(day for day in self._latest[stage] if day)
+
+    def counts(self, stage: str, day: Day = None) -> dict[str, Any]:
+        """What the stage's last attempt counted; empty unless it finished."""
         run = self.latest(stage, day)
-        return run is not None and run["outcome"] == "done" and run["inputs"] == inputs
+        return run.counts if run and run.is_done else {}
+
+    def changed_in(self, day: Day, *tables: Table) -> int:
+        """The last run that may have changed one of these tables on this day; 0 if none has."""
+        runs = (self._changed.get((table.name, day)) for table in tables)
+        return max((run.run_id for run in runs if run), default=0)
+
+    def revision(self, day: Day, *tables: Table) -> str:  # TRANSITIONAL
+        return " ".join(f"{t.name}@{self.changed_in(day, t)}" for t in tables)
+
+    def is_current(self, stage: str, day: Day, inputs: str) -> bool:  # TRANSITIONAL
+        run = self.latest(stage, day)
+        if run and stage == "label" and run.inputs.startswith("{"):
+            seen = json.loads(run.inputs)["facts"]["rules_version"]
+            return seen in inputs and int(inputs.split()[0][6:]) < run.run_id
+        return run is not None and run.is_done and run.inputs == inputs
 
     @contextmanager
     def attempt(
-        self, stage: str, inputs: Mapping[Any, str] | Iterable[Day], changes: Sequence[Table] = ()
+        self,
+        stage: str,
+        days: Iterable[Day],
+        changes: Changes = (),
+        inputs: Callable[[Day], str] = lambda _: "{}",
     ) -> Iterator[Attempt]:
-        """Record a stage's work on some days (`inputs` maps each to what it is made from)."""
-        if not isinstance(inputs, Mapping):
-            inputs = dict.fromkeys(inputs, "")
-        shared = {
-            "run_id": self.runs[-1]["run_id"] + 1 if self.runs else 1,
-            "stage": stage,
-            "changes": [table.name for table in changes],
-            "outcome": "started",
-            "counts": "{}",
-            "message": None,
-            "started_at": datetime.now(UTC),
-            "finished_at": None,
-        }
-        runs = [shared | {"day": day, "inputs": text} for day, text in inputs.items()]
+        """Record a stage's work on some days. Work that can go stale uses `Staleness.attempt`."""
+        if isinstance(days, Mapping) and all(isinstance(v, str) for v in days.values()):
+            inputs = days.__getitem__  # TRANSITIONAL
+        run_id, now = self.runs[-1].run_id + 1 if self.runs else 1, datetime.now(UTC)
+        runs = []
+        for day in days:
+            tables = changes[day] if isinstance(changes, Mapping) else changes  # type: ignore[index]
+            names = [table.name for table in tables]
+            shared: dict[str, Any] = {"run_id": run_id, "stage": stage, "started_at": now}
+            runs.append(Run(**shared, day=day, inputs=inputs(day), changes=names))
         self._remember(runs)
-        self._save()
+        self.save()
         attempt = Attempt(defaultdict(dict), [])
         try:
             yield attempt
         except BaseException as error:
             with suppress(Exception):  # a full disk must not hide the error that matters
-                attempt.problems.append(describe(error) or type(error).__name__)
+                known = isinstance(error, Exception) and explain_failure(error)
+                attempt.problems.append(describe(known or error) or type(error).__name__)
                 self._finish(runs, attempt)
             raise
         self._finish(runs, attempt)
 
     def _finish(self, runs: list[Run], attempt: Attempt) -> None:
-        outcome = "failed" if attempt.problems else "done"
-        message = " ".join(attempt.problems)[:_LONGEST_MESSAGE] or None
         for run in runs:
-            counts = attempt.counts[run["day"]]
-            run.update(outcome=outcome, message=message, finished_at=datetime.now(UTC))
-            run["counts"] = json.dumps(counts, default=str)
-            facts = {key: run[key] for key in ("run_id", "stage", "day", "outcome")}
-            log.info("stage ended", extra={"facts": facts | {"counts": counts}})
-        self._save()
+            run.outcome = "failed" if attempt.problems else "done"
+            run.message = " ".join(attempt.problems)[:_LONGEST_MESSAGE] or None
+            run.finished_at = datetime.now(UTC)
+            # As a later process will read them: dates are text.
+            run.counts = json.loads(json.dumps(attempt.counts[run.day], default=str))
+            facts = {k: getattr(run, k) for k in ("run_id", "stage", "day", "outcome", "counts")}
+            log.info("stage ended", extra={"facts": facts})
+        self.save()
 
     def forget_before(self, day: date) -> None:
         """Drop older attempts, but for those that staleness is still read from."""
-        needed = {run["run_id"] for run in self._latest.values()} | set(self._revisions.values())
-        self.runs = [r for r in self.runs if r["run_id"] in needed or r["started_at"].date() >= day]
-        self._save()
+        latest = (run for by_day in self._latest.values() for run in by_day.values())
+        trainings = (run for run in self.runs if MODELS.name in run.changes)
+        needed = {run.run_id for run in (*latest, *trainings, *self._changed.values())}
+        self.runs = [r for r in self.runs if r.run_id in needed or r.started_at.date() >= day]
+        self.save()
 
-    def _save(self) -> None:
+    def save(self) -> None:
         # One small file, rewritten: appending would leave thousands to open after a year.
-        self._warehouse.replace(RUNS, self.runs)
+        self._warehouse.replace(RUNS, (run.as_row() for run in self.runs))

@@ -6,16 +6,16 @@ Only Delta's logs change: old files stay as they are, and read as NULL in the co
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from flowdrift.files.location import Location
+from flowdrift.settings import Settings
 from flowdrift.tables import ALL_TABLES, FORMAT_VERSION
 from flowdrift.tables.declaration import Table
-from flowdrift.warehouse import commits
+from flowdrift.warehouse import commits, data_steps
 
 if TYPE_CHECKING:
     from flowdrift.warehouse.store import Warehouse
@@ -40,38 +40,34 @@ class Manifest:
         return [table for table in ALL_TABLES if self.tables.get(table.name) != _digest(table)]
 
 
-def _drop_hadoop_checksums(warehouse: "Warehouse") -> None:
-    for table in ALL_TABLES:
-        commits.drop_hadoop_checksum(warehouse.location_of(table))
-
-
-# What else each format needs, once its tables and columns are there.
-_DATA_STEPS: dict[int, tuple[Callable[["Warehouse"], None], ...]] = {2: (_drop_hadoop_checksums,)}
-
-
 def is_due(warehouse: "Warehouse") -> bool:
     manifest = Manifest.read(warehouse.location)
     return manifest.format_version < FORMAT_VERSION or bool(manifest.outdated_tables())
 
 
-def upgrade(warehouse: "Warehouse") -> None:
+def upgrade(warehouse: "Warehouse", settings: Settings) -> None:
     """Call it under the lock, before any other write."""
-    if is_due(warehouse):
-        _bring_up(warehouse, Manifest.read(warehouse.location))
-
-
-def create(warehouse: "Warehouse") -> None:
-    _bring_up(warehouse, Manifest(FORMAT_VERSION, warehouse.time_zone))
-
-
-def _bring_up(warehouse: "Warehouse", old: Manifest) -> None:
+    if not is_due(warehouse):
+        return
+    old = Manifest.read(warehouse.location)
     for table in old.outdated_tables():
         _declare(warehouse, table, is_new=table.name not in old.tables)
     for version in range(old.format_version + 1, FORMAT_VERSION + 1):
-        for step in _DATA_STEPS.get(version, ()):
-            step(warehouse)
-    new = Manifest(FORMAT_VERSION, old.time_zone, {t.name: _digest(t) for t in ALL_TABLES})
-    (warehouse.location / MANIFEST).write_bytes(json.dumps(asdict(new), indent=1).encode())
+        for step in data_steps.TO_FORMAT.get(version, ()):
+            step(warehouse, settings)
+    _write_manifest(warehouse)
+
+
+def create(warehouse: "Warehouse") -> None:
+    for table in ALL_TABLES:
+        _declare(warehouse, table, is_new=True)
+    _write_manifest(warehouse)
+
+
+def _write_manifest(warehouse: "Warehouse") -> None:
+    tables = {table.name: _digest(table) for table in ALL_TABLES}
+    manifest = asdict(Manifest(FORMAT_VERSION, warehouse.time_zone, tables))
+    (warehouse.location / MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
 
 
 def _declare(warehouse: "Warehouse", table: Table, *, is_new: bool) -> None:

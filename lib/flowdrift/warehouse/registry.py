@@ -7,11 +7,11 @@ from typing import Literal
 
 from flowdrift.errors import MissingInputError, SettingsError, WarehouseError
 from flowdrift.files.location import Location
+from flowdrift.policy.promotion import Verdict, serves_at_once
 from flowdrift.tables.history import MODELS, PROMOTIONS
-from flowdrift.tables.traffic import FLOWS
+from flowdrift.warehouse.deliveries import Deliveries
 from flowdrift.warehouse.store import Warehouse
 
-Verdict = Literal["first", "verified", "unverified", "refused"]
 Standing = Literal["serving", "waiting", "refused", "withdrawn", "retired"]
 
 
@@ -116,25 +116,17 @@ class Registry:
         models = self.models | {model_id: model}
         self._warehouse.replace(MODELS, map(asdict, models.values()))
         self.models = models
-        must_wait = wait_for_person or self._repeats_a_withdrawn_model(model)
-        if model.verdict == "first" or not (model.verdict == "refused" or must_wait):
+        withdrawn = [other for other in models.values() if self.standing(other) == "withdrawn"]
+        if serves_at_once(model, withdrawn, wait_for_person=wait_for_person):
             self.promote(model, kind=model.verdict, reason=model.reason)
         return model
-
-    def _repeats_a_withdrawn_model(self, model: ModelRecord) -> bool:
-        """One more day of samples changes the weights, but not what a person objected to."""
-        return any(
-            other.parent_id == model.parent_id and model.first_day <= other.last_day
-            for other in self.models.values()
-            if self.standing(other) == "withdrawn"
-        )
 
     def promote(self, model: ModelRecord, *, kind: str, reason: str) -> None:
         self.weights(model)
         previous = self.serving()
         change = Promotion(
             number=len(self.promotions) + 1,
-            day=max(self._warehouse.rows_by_day(FLOWS), default=model.last_day),
+            day=Deliveries.read(self._warehouse).newest_day or model.last_day,
             model_id=model.model_id,
             previous_id=previous.model_id if previous else None,
             kind=kind,

@@ -30,14 +30,18 @@ def test_with_no_labels_accuracy_is_not_told_however_sure_the_model_is():
     assert "accuracy cannot be told" in whole["reason"]
 
 
-def test_labels_are_preferred_to_rules_once_there_are_enough():
+def test_agreement_with_rules_is_never_called_accuracy_and_each_figure_says_what_it_covers():
     by_rules = answers(day(10), labelled=0.3)
+    gold = answers(day(10), seed=1, labelled=0.1, source="gold")
 
-    def basis(share):
-        gold = answers(day(10), seed=1, labelled=share, source="gold")
-        return accuracy_of(pa.concat_tables([by_rules, gold])).basis
+    rules_only, both = verdicts(by_rules)[None], verdicts(by_rules, gold)[None]
 
-    assert (basis(0.001), basis(0.02)) == ("rules", "labels")
+    assert "accuracy" not in rules_only
+    assert rules_only["rule_agreement"] > 0.9
+    assert "right on" not in rules_only["reason"]
+    assert "31% of those scored; that says nothing of the others" in rules_only["reason"]
+    assert both["labelled_flows"] == len(gold) - gold["source"].null_count
+    assert "which are 5% of the scored flows" in both["reason"]
 
 
 def test_a_flow_labelled_unknown_is_right_only_if_answered_unknown():

@@ -48,7 +48,7 @@ def test_a_shift_of_all_classes_together_with_a_counter_is_a_fault_and_no_drift(
 
     assert {row["state"] for row in rows.values()} == {"capture_fault"}
     assert sign in rows[None]["reason"]
-    drift = open_drift(rows.values(), "m")
+    drift = open_drift(rows.values(), faults=rows.values())
     assert drift.fault_today and not drift.classes and not drift.model_drifted
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from flowdrift.stages.operate import report
+from flowdrift.stages.operate.health import examine
 from flowdrift.tables.drift import CLIENT_GROUPS, DRIFT_WINDOWS, EVIDENCE_COUNTS, SENSOR_COUNTS
 from flowdrift.tables.learning import EVALUATIONS
 from flowdrift.tables.traffic import FLOWS
@@ -63,7 +64,11 @@ def year_page(tmp_path_factory):
         blank = place | {"window_start": midnight, "window_end": midnight, "rule": "calibrated"}
         blank |= {"taken_by": [], "flows": 9, "faulty_sensors": [MARKUP] * (number == 363)}
         confidence = 0.97 - number % 201 / 3000
-        measured = {"accuracy": confidence - 0.06, "mean_confidence": confidence}
+        measured = {
+            "accuracy": confidence - 0.06,
+            "accuracy_basis": "labels",
+            "mean_confidence": confidence,
+        }
         measured |= {"accuracy_low": confidence - 0.08, "accuracy_high": confidence - 0.04}
         verdicts.append(blank | measured | {"state": "stable", "reason": "It is stable."})
         place |= {"sensor": MARKUP}
@@ -145,13 +150,13 @@ def test_the_page_opens_with_the_drifted_apps_and_stale_days(judged, cli, tmp_pa
 
 
 def test_a_refresh_writes_only_after_a_change(context):
-    assert [report.refresh(context).idle for _ in range(2)] == [False, True]
+    assert [report.refresh(context, examine(context)).idle for _ in range(2)] == [False, True]
     page = context.warehouse.location / "report.html"
     assert "There are no flows yet" in page.read_bytes().decode()
 
     add(context, FLOWS, list(flows_of(CALM)))
 
-    assert not report.refresh(context).idle
+    assert not report.refresh(context, examine(context)).idle
     assert "There is no model yet" in page.read_bytes().decode()
 
 

@@ -1,4 +1,4 @@
-"""A day's accuracy, from labels that the model did not make. Confidence plays no part."""
+"""How often the model agrees with labels that it did not make. Confidence plays no part."""
 
 from dataclasses import dataclass
 
@@ -9,20 +9,25 @@ MIN_LABELS = 20
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class Agreement:
     estimate: float
     low: float
     high: float
-    basis: Witness
     flows: int
+    coverage: float
+    """The share of all scored flows that those are."""
 
 
-def estimate_accuracy(evidence: Evidence) -> Accuracy | None:
-    """From gold and analyst labels if there are enough, else from name rules, else None."""
-    for witness in (Witness.LABELS, Witness.RULES):
-        errors = evidence.tally(witness, evidence.labels(witness)).pooled()
-        if rates.has_enough(errors, MIN_LABELS)[0]:
-            low, high = rates.interval(errors)
-            estimate = 1 - float(errors.rate[0])
-            return Accuracy(estimate, 1 - high, 1 - low, witness, int(errors.totals[0]))
-    return None
+def estimate_accuracy(evidence: Evidence) -> Agreement | None:
+    return agreement(evidence, Witness.LABELS)
+
+
+def agreement(evidence: Evidence, witness: Witness) -> Agreement | None:
+    """That with name rules is no accuracy: they label the very flows that need no model."""
+    errors = evidence.tally(witness, evidence.labels(witness)).pooled()
+    if not rates.has_enough(errors, MIN_LABELS)[0]:
+        return None
+    low, high = rates.interval(errors)
+    flows, scored = int(errors.totals[0]), evidence.flows_by_sensor().total()
+    estimate = 1 - float(errors.rate[0])
+    return Agreement(estimate, 1 - high, 1 - low, flows, flows / max(scored, flows))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -11,11 +12,12 @@ import pyarrow.compute as pc
 
 from flowdrift.policy.drift import capture_fault, words
 from flowdrift.policy.drift import rows as drift_rows
-from flowdrift.policy.drift.accuracy import estimate_accuracy
+from flowdrift.policy.drift.accuracy import agreement, estimate_accuracy
 from flowdrift.policy.drift.capture_fault import Counters
 from flowdrift.policy.drift.classes import Reference, judge_classes, top_rivals
 from flowdrift.policy.drift.history import History, VerdictRow
 from flowdrift.policy.drift.paper_rule import PaperWindow, paper_windows
+from flowdrift.policy.drift.sensors import Newcomers, in_the_mix_of
 from flowdrift.policy.drift.state import DRIFTED, State
 from flowdrift.policy.drift.whole_model import judge_model
 from flowdrift.policy.drift.witnesses import Evidence, Witness
@@ -35,6 +37,10 @@ def settling_days(last_day: date, settings: DriftSettings) -> list[date]:
     return [last_day + (n + 1) * _DAY for n in range(settings.reference_days)]
 
 
+def _is_in(column: str, values: Sequence[str | None]) -> pc.Expression:
+    return pc.field(column).isin(pa.array(values, pa.string()))
+
+
 @dataclass(kw_only=True)
 class Judge:
     model_id: str
@@ -44,7 +50,8 @@ class Judge:
     time_zone: str = "UTC"
     held_out: Evidence
     evidence: Evidence
-    """Of the days to judge, the `max_window_days` before them and the settling days."""
+    """Of the days to judge, the `max_window_days` before them, the settling days, and the first
+    days of any new sensor."""
     confidence: pa.Table
     """`confidence_counts` of the days to judge; for the paper's rule, of all earlier days too."""
     counters: Mapping[date, Mapping[str, Counters]] = field(default_factory=dict)
@@ -87,8 +94,9 @@ class Judge:
         days = [day, *(earlier for earlier in self.history.days_before(day) if earlier >= oldest)]
         rows: dict[str, VerdictRow] = {}
         for length, first in enumerate(days, start=1):
-            window = self.evidence.where(self.history.sound(days[:length]))
-            for verdict in judge_classes(window, self._reference(first), self.classes, settings):
+            window = self._window(days[:length])
+            reference = self._reference(first, like=window)
+            for verdict in judge_classes(window, reference, self.classes, settings):
                 if length == 1 or rows.get(verdict.label, {}).get("state") is State.TOO_FEW_FLOWS:
                     since = self.history.since(day, verdict.label, verdict.state)
                     row = drift_rows.class_row(verdict, since, settings.min_flows)
@@ -129,43 +137,66 @@ class Judge:
             return {row["label"] for row in class_rows if row["state"] in states}
 
         today = self.evidence.where(self.history.sound([day]))
+        window = today if self.settings.rule == "paper" else self._window([day])
         drifted = labels(*DRIFTED)
         verdict = judge_model(
             drifted=len(drifted),
             judged=len(drifted | set(self.classes) - labels(State.TOO_FEW_FLOWS)),
-            window=today,
-            reference=self._reference(day),
+            window=window,
+            reference=self._reference(day, like=window),
             classes=self.classes,
             settings=self.settings,
         )
         since = self.history.since(day, None, verdict.state)
-        return drift_rows.model_row(verdict, since, estimate_accuracy(today), faults)
+        new = sorted(today.flows_by_sensor().keys() - window.flows_by_sensor().keys())
+        measured = estimate_accuracy(today), agreement(today, Witness.RULES)
+        return drift_rows.model_row(verdict, since, *measured, faults=faults, new_sensors=new)
 
     def _faults(self, day: date) -> dict[str, str]:
         """The faulty sensors, each with the counter that gives it away."""
         faults = {}
         anywhere = capture_fault.add_up(self.usual_counters.values())
         today = self.evidence.where(pc.field("day") == day)
+        reference = None
         for sensor, now in sorted(self.counters.get(day, {}).items()):
             if sign := capture_fault.moved_counter(now, self.usual_counters.get(sensor, anywhere)):
                 seen = today.where(pc.field("sensor") == sensor)
-                verdicts = judge_classes(seen, self._reference(day), self.classes, self.settings)
+                reference = reference or self._reference(day)
+                verdicts = judge_classes(seen, reference, self.classes, self.settings)
                 if capture_fault.everything_shifted(verdicts, self.settings.levels.mild):
                     faults[sensor] = sign
         return faults
 
-    def _reference(self, before: date) -> Reference:
+    @cached_property
+    def _newcomers(self) -> Newcomers:
+        return Newcomers.among(self.evidence, self.held_out, self.settings)
+
+    def _window(self, days: Sequence[date]) -> Evidence:
+        new = self._newcomers.without_reference(min(days), self.history)
+        return self.evidence.where(self.history.sound(days) & ~_is_in("sensor", new))
+
+    def _reference(self, before: date, like: Evidence | None = None) -> Reference:
         for_rates, for_shares = [self.held_out.rows], [self.held_out.rows]
         settling = settling_days(self.last_learned_day, self.settings)
-        for day in set(settling).intersection(self.history.days_before(before)):
+        for day in self.history.days_before(before):
+            joining = self._newcomers.on(day)
+            if not (joining or day in settling):
+                continue
+            sound = self.history.sound([day])
+            is_first = _is_in("sensor", self._newcomers.without_reference(day, self.history))
+            if joining:
+                for_rates.append(self.evidence.rows.filter(sound & is_first))
+                for_shares.append(for_rates[-1])
             drifted = self.history.drifted(day)
             if None not in drifted:
-                rows = self.evidence.rows.filter(self.history.sound([day]))
-                for_rates.append(rows.filter(~pc.field("label").isin(pa.array(drifted, "string"))))
+                judged = sound & ~is_first
+                rows = self.evidence.rows.filter(
+                    judged if day in settling else judged & _is_in("sensor", joining)
+                )
+                for_rates.append(rows.filter(~_is_in("label", drifted)))
                 for_shares += [] if drifted else [rows]
-        return Reference(
-            *(Evidence(pa.concat_tables(rows).combine_chunks()) for rows in (for_rates, for_shares))
-        )
+        parts = [Evidence(pa.concat_tables(p).combine_chunks()) for p in (for_rates, for_shares)]
+        return Reference(*(in_the_mix_of(like, part) if like else part for part in parts))
 
     def _mean_confidence(self, day: date) -> dict[str | None, float]:
         counts = self.confidence.filter(self.history.sound([day]))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from flowdrift.policy.drift import words
-from flowdrift.policy.drift.accuracy import Accuracy
+from flowdrift.policy.drift.accuracy import Agreement
 from flowdrift.policy.drift.classes import ClassVerdict, Finding
 from flowdrift.policy.drift.history import VerdictRow
 from flowdrift.policy.drift.paper_rule import PaperWindow
@@ -53,9 +53,17 @@ def paper_row(window: PaperWindow, since: date | None, rivals: Sequence[str]) ->
 
 
 def model_row(
-    verdict: ModelVerdict, since: date | None, accuracy: Accuracy | None, faults: Mapping[str, str]
+    verdict: ModelVerdict,
+    since: date | None,
+    accuracy: Agreement | None,
+    with_rules: Agreement | None,
+    *,
+    faults: Mapping[str, str],
+    new_sensors: Sequence[str],
 ) -> VerdictRow:
-    sentences = [words.model_reason(verdict, since), words.accuracy_sentence(accuracy)]
+    sentences = [words.model_reason(verdict, since), words.accuracy_sentence(accuracy, with_rules)]
+    if new_sensors:
+        sentences.append(words.new_sensors_sentence(new_sensors))
     if faults:
         sentences.append(words.fault_reason(faults))
     row: VerdictRow = {
@@ -71,9 +79,11 @@ def model_row(
             "accuracy": accuracy.estimate,
             "accuracy_low": accuracy.low,
             "accuracy_high": accuracy.high,
-            "accuracy_basis": accuracy.basis,
+            "accuracy_basis": Witness.LABELS,
             "labelled_flows": accuracy.flows,
         }
+    if with_rules:
+        row["rule_agreement"] = with_rules.estimate
     return row | _evidence(verdict.findings)
 
 

@@ -36,7 +36,7 @@ class OpenDrift:
     classes: tuple[OpenVerdict, ...]
     """The classes whose newest verdict is drift, severe ones first."""
     fault_days: Mapping[date, tuple[str, ...]]
-    """Days with a capture fault, and the sensors at fault. Nothing should learn from those."""
+    """Each day with a capture fault, and the sensors whose flows of that day teach nothing."""
 
     @property
     def model_drifted(self) -> bool:
@@ -51,17 +51,20 @@ class OpenDrift:
         return self.day in self.fault_days
 
 
-def open_drift(windows: Iterable[Mapping[str, Any]], model_id: str) -> OpenDrift:
-    """Sum up rows of `drift_windows`. A capture fault counts whichever model found it."""
-    newest: dict[str | None, OpenVerdict] = {}
+def open_drift(
+    windows: Iterable[Mapping[str, Any]], faults: Iterable[Mapping[str, Any]]
+) -> OpenDrift:
+    """Sum up one model's rows of `drift_windows`, and any model's rows that have a fault."""
     fault_days: dict[date, tuple[str, ...]] = {}
-    for row in sorted(windows, key=lambda row: (row["day"], row["window_end"])):
-        if row["faulty_sensors"]:
-            fault_days[row["day"]] = tuple(row["faulty_sensors"])
-        if row["model_id"] == model_id:
-            newest[row["label"]] = OpenVerdict(
-                row["label"], State(row["state"]), row["day"], row["since"], row["reason"]
-            )
+    for row in sorted(faults, key=lambda row: row["day"]):
+        if sensors := {*row["faulty_sensors"], *fault_days.get(row["day"], ())}:
+            fault_days[row["day"]] = tuple(sorted(sensors))
+    newest = {
+        row["label"]: OpenVerdict(
+            row["label"], State(row["state"]), row["day"], row["since"], row["reason"]
+        )
+        for row in sorted(windows, key=lambda row: (row["day"], row["window_end"]))
+    }
     model = newest.pop(None, None)
     drifted = [verdict for verdict in newest.values() if verdict.state in DRIFTED]
     drifted.sort(key=lambda verdict: (verdict.state is not State.SEVERE, verdict.label))

@@ -1,8 +1,9 @@
 """Rows of `evidence_counts` added up into arrays, with one row for each class."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from enum import StrEnum
 
 import numpy as np
@@ -52,6 +53,8 @@ class Evidence:
     """Any rows of `evidence_counts` or `reference_counts`: days and sensors simply add up."""
 
     rows: pa.Table
+    weights: Mapping[str, float] | None = None
+    """By sensor, for `tally`."""
 
     def where(self, condition: pc.Expression) -> "Evidence":
         return Evidence(self.rows.filter(condition).combine_chunks())
@@ -66,10 +69,26 @@ class Evidence:
         rows = rows.sort_by([("day", "ascending"), ("sensor", "ascending")])
         index = pc.index_in(rows["label"], wanted).to_numpy()
         sums = np.zeros((2, len(labels), CLIENT_GROUPS))
+        weights = np.ones((len(rows), 1))
+        if self.weights is not None:
+            weights[:, 0] = [self.weights.get(name, 0) for name in rows["sensor"].to_pylist()]
         for total, column in zip(sums, ("flows", "doubt"), strict=True):
             values = pc.list_flatten(rows[column]).to_numpy()
-            np.add.at(total, index, values.reshape(-1, CLIENT_GROUPS))
+            np.add.at(total, index, values.reshape(-1, CLIENT_GROUPS) * weights)
         return GroupCounts(*sums)
+
+    def flows_by_day_and_sensor(self) -> dict[tuple[date, str], int]:
+        rows = self._of(Witness.CONFIDENCE)
+        flows = pc.list_flatten(rows["flows"]).to_numpy().reshape(-1, CLIENT_GROUPS).sum(axis=1)
+        table = pa.table({"day": rows["day"], "sensor": rows["sensor"], "flows": flows})
+        sums = table.group_by(["day", "sensor"], use_threads=False).aggregate([("flows", "sum")])
+        return {(row["day"], row["sensor"]): row["flows_sum"] for row in sums.to_pylist()}
+
+    def flows_by_sensor(self) -> Counter[str]:
+        flows: Counter[str] = Counter()
+        for (_, sensor), count in sorted(self.flows_by_day_and_sensor().items()):
+            flows[sensor] += count
+        return flows
 
     def rivals(self, witness: Witness, label: str) -> Counter[str]:
         rows = self._of(witness, labels=pa.array([label]))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import date
 
-from flowdrift.policy.drift.accuracy import Accuracy
+from flowdrift.policy.drift.accuracy import Agreement
 from flowdrift.policy.drift.classes import ClassVerdict, Finding
 from flowdrift.policy.drift.paper_rule import PaperWindow
 from flowdrift.policy.drift.rates import MIN_GROUPS
@@ -86,11 +86,25 @@ def model_reason(verdict: ModelVerdict, since: date | None) -> str:
     return f"The whole model has drifted {_HOW[verdict.state]} since {since}: {count}."
 
 
-def accuracy_sentence(accuracy: Accuracy | None) -> str:
-    if accuracy is None:
-        return "Its accuracy cannot be told: the day has too few independent labels."
-    which = "labelled flows" if accuracy.basis is Witness.LABELS else "flows that name rules label"
+def new_sensors_sentence(sensors: Sequence[str]) -> str:
+    return f"New, and judged once their first days give them a reference: {_listed(sensors)}."
+
+
+def accuracy_sentence(labels: Agreement | None, rules: Agreement | None) -> str:
+    if labels:
+        return (
+            f"The network is right on {labels.estimate:.1%} of {labels.flows:,} flows with a gold "
+            f"or analyst label (95% interval {labels.low:.1%} to {labels.high:.1%}), which are "
+            f"{_share(labels.coverage)} of the scored flows."
+        )
+    untold = "Its accuracy cannot be told: the day has too few gold or analyst labels."
+    if rules is None:
+        return untold
     return (
-        f"It is right on {accuracy.estimate:.1%} of {accuracy.flows:,} {which} "
-        f"(95% interval {accuracy.low:.1%} to {accuracy.high:.1%})."
+        f"{untold} It agrees with name rules on {rules.estimate:.1%} of {rules.flows:,} flows, "
+        f"{_share(rules.coverage)} of those scored; that says nothing of the others."
     )
+
+
+def _share(share: float) -> str:
+    return "under 1%" if share < 0.01 else f"{share:.0%}"

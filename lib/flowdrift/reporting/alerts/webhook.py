@@ -13,6 +13,13 @@ from flowdrift.settings.operations import AlertSettings
 log = logging.getLogger(__name__)
 
 
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would follow one with a GET that has no body, and take its 200 for a delivery."""
+
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
 def url(settings: AlertSettings) -> str:
     return os.environ.get(settings.webhook_url_variable, "")
 
@@ -31,10 +38,13 @@ def post(settings: AlertSettings, alert: Mapping[str, Any]) -> bool:
             request = urllib.request.Request(
                 url(settings), body, {"Content-Type": "application/json"}
             )
-            urllib.request.urlopen(request, timeout=settings.webhook_timeout_seconds).close()
+            opener = urllib.request.build_opener(_NoRedirects)
+            opener.open(request, timeout=settings.webhook_timeout_seconds).close()
             problem.clear()
         except Exception as error:  # its text may quote the URL, which is a secret
-            problem[0] = f"{type(error).__name__} {getattr(error, 'code', '')}".strip()
+            code = getattr(error, "code", "")
+            advice = ", a redirect; use the URL that it leads to" if code in range(300, 400) else ""
+            problem[0] = f"{type(error).__name__} {code}{advice}".strip()
 
     # The socket's timeout alone would let a server that answers byte by byte hold us for ever.
     sender = threading.Thread(target=send, daemon=True)

@@ -16,6 +16,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from flowdrift.reporting.html.data import QueryRow
 
 CONFIDENCE, ACCURACY, PROMOTION, OTHER = "#0072b2", "#009e73", "#7a4fa3", "#c9ced6"
+RULES = "#8a93a3"
 APP_COLOURS = (
     "#0072b2",
     "#e69f00",
@@ -43,6 +44,7 @@ def confidence_chart(days: list[date], health: list[QueryRow], promotions: Seque
         "linewidth": 1.3,
     }
     axes.plot(x, series("mean_confidence"), color=CONFIDENCE, **dots)
+    axes.plot(x, series("rule_agreement"), color=RULES, **dots)
     axes.plot(x, series("accuracy"), color=ACCURACY, **dots)
     width = min(10, 700 / len(days))
     low, high = series("accuracy_low"), series("accuracy_high")

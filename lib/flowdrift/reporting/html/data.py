@@ -6,7 +6,9 @@ from datetime import date, timedelta
 from itertools import groupby
 from typing import Any
 
+from flowdrift.policy.calendar import latest_possible_day
 from flowdrift.policy.drift.state import DRIFTED, State
+from flowdrift.reporting.html.attention import RECENT_DAYS
 from flowdrift.reporting.query import query
 from flowdrift.tables.drift import SENSOR_COUNTS
 from flowdrift.tables.traffic import FLOWS
@@ -15,7 +17,6 @@ from flowdrift.warehouse.store import Warehouse
 QueryRow = dict[str, Any]
 
 DAYS_SHOWN = 366
-RECENT_DAYS = 7
 
 _WORST_FIRST = (State.SEVERE, State.MILD, State.CAPTURE_FAULT, State.STABLE, State.TOO_FEW_FLOWS)
 _RANK = " ".join(f"WHEN '{state}' THEN {rank}" for rank, state in enumerate(_WORST_FIRST))
@@ -58,16 +59,18 @@ class ReportData:
     models: list[QueryRow]
     gate: list[QueryRow]
     """The evaluations of the newest candidate that was compared with a serving model."""
-    bad_captures: list[QueryRow]
     gaps: list[QueryRow]
 
 
-def read_report_data(warehouse: Warehouse) -> ReportData:
+def read_report_data(warehouse: Warehouse, newest_day: date | None) -> ReportData:
+    """A stray date after `newest_day`, or long before it, does not move the days shown."""
     known = warehouse.rows_by_day(SENSOR_COUNTS) or warehouse.rows_by_day(FLOWS)
-    count = min((max(known) - min(known)).days + 1, DAYS_SHOWN) if known else 0
-    days = [max(known) - timedelta(days=n) for n in reversed(range(count))]
+    last = max((day for day in known if day <= (newest_day or date.min)), default=date.min)
+    ages = [age for day in known if 0 <= (age := (last - day).days) < DAYS_SHOWN]
+    days = [last - timedelta(days=n) for n in reversed(range(max(ages, default=-1) + 1))]
     recent = days[-RECENT_DAYS:]
     since = f"DATE '{recent[0] if recent else date.min}'"
+    possible = f"DATE '{latest_possible_day()}'"
 
     def rows(sql: str, shown: list[date] = days) -> list[QueryRow]:
         with query(warehouse, sql, shown) as result:
@@ -108,7 +111,7 @@ def read_report_data(warehouse: Warehouse) -> ReportData:
                 q.truncated_packets / nullif(q.packets, 0) AS truncated,
                 q.packets_skipped / nullif(q.packets_read, 0) AS skipped
             FROM sensor_counts AS s FULL JOIN capture_quality AS q USING (day, sensor)
-            WHERE day >= {since} ORDER BY day DESC, sensor
+            WHERE day BETWEEN {since} AND {possible} ORDER BY day DESC, sensor
             """,
             recent,
         ),
@@ -120,13 +123,8 @@ def read_report_data(warehouse: Warehouse) -> ReportData:
                 WHERE model_id IN (SELECT model_id FROM evaluations WHERE serving_id NOT NULL)
             ) ORDER BY label NOT NULL, passed, abs(change) DESC NULLS LAST, label
         """),
-        bad_captures=rows(f"""
-            SELECT sensor, path, state, problem FROM captures
-            WHERE state IN ('damaged', 'refused') AND coalesce(last_packet >= {since}, true)
-            ORDER BY last_packet DESC NULLS LAST, path
-        """),
         gaps=rows(f"""
-            FROM ingest_gaps WHERE gap_end >= {since} AND minutes >= 60
+            FROM ingest_gaps WHERE gap_end BETWEEN {since} AND {possible} AND minutes >= 60
             ORDER BY minutes DESC, sensor
         """),
     )

@@ -7,8 +7,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flowdrift.reporting.html import charts
-from flowdrift.reporting.html.attention import Notice
-from flowdrift.reporting.html.data import RECENT_DAYS, ReportData
+from flowdrift.reporting.html.attention import RECENT_DAYS, Notice
+from flowdrift.reporting.html.data import ReportData
 from flowdrift.warehouse.registry import Registry
 
 _DATE_TICKS = 7

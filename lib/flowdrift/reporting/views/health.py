@@ -35,11 +35,18 @@ VIEWS = (
     ),
     View(
         "model_health",
-        "The whole model's verdict and measured accuracy for each day.",
+        "The whole model's verdict for each day, and its accuracy on gold and analyst labels.",
         """
         SELECT w.day, w.model_id, w.state, w.since, w.score AS drifted_share, w.flows,
-            w.mean_confidence, w.unknown_share, w.accuracy, w.accuracy_low, w.accuracy_high,
-            w.accuracy_basis, w.faulty_sensors, w.reason
+            w.mean_confidence, w.unknown_share,
+            CASE w.accuracy_basis WHEN 'labels' THEN w.accuracy END AS accuracy,
+            CASE w.accuracy_basis WHEN 'labels' THEN w.accuracy_low END AS accuracy_low,
+            CASE w.accuracy_basis WHEN 'labels' THEN w.accuracy_high END AS accuracy_high,
+            CASE w.accuracy_basis WHEN 'labels' THEN w.labelled_flows END AS labelled_flows,
+            nullif(w.accuracy_basis, 'rules') AS accuracy_basis,
+            CASE w.accuracy_basis WHEN 'rules' THEN w.accuracy ELSE w.rule_agreement END
+                AS rule_agreement,
+            w.faulty_sensors, w.reason
         FROM drift_windows AS w
         JOIN scored_days AS s ON s.day = w.day AND s.model_id = w.model_id
         WHERE w.label IS NULL

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING
+
+from pyspark.sql import DataFrame
 
 from flowdrift.policy.counts import queries as count_queries
 from flowdrift.policy.counts.queries import Queries, Sums
@@ -14,9 +15,6 @@ from flowdrift.tables.labels import LABELS
 from flowdrift.transforms.scoring import countable, fair_labels
 from flowdrift.warehouse import direct
 from flowdrift.warehouse.registry import ModelRecord
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
 
 # Each Spark query costs about a second, which is more than counting this many flows takes.
 FLOWS_COUNTED_ON_DRIVER = 250_000
@@ -42,7 +40,7 @@ def sums_of_frame(
     model: ModelRecord,
     days: Sequence[date],
     queries: Queries,
-    predictions: "DataFrame",
+    predictions: DataFrame,
     *,
     at_most: int,
 ) -> Sums:
@@ -60,17 +58,17 @@ def sums_of_frame(
         scored.unpersist()
 
 
-def _label_sums(context: Context, scored: "DataFrame", labels: "DataFrame") -> Sums:
+def _label_sums(context: Context, scored: DataFrame, labels: DataFrame) -> Sums:
     labelled = scored.join(labels, "flow_id")
     return _in_spark(context, count_queries.labels(), count_queries.LABELLED, labelled)
 
 
-def _in_spark(context: Context, queries: Queries, view: str, rows: "DataFrame") -> Sums:
+def _in_spark(context: Context, queries: Queries, view: str, rows: DataFrame) -> Sums:
     rows.createOrReplaceTempView(view)
     return {name: context.spark.sql(query).toArrow() for name, query in queries.items()}
 
 
-def _fair_labels(context: Context, model: ModelRecord, days: Sequence[date]) -> "DataFrame | None":
+def _fair_labels(context: Context, model: ModelRecord, days: Sequence[date]) -> DataFrame | None:
     if context.warehouse.rows_by_day(LABELS).keys().isdisjoint(days):
         return None
     return fair_labels(context.frames.read(LABELS, days), last_learned_day=model.last_day)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from flowdrift.errors import SettingsError
+from flowdrift.errors import ExitStatus, SettingsError
+from flowdrift.failures import data_files_named
 from flowdrift.policy.calendar import last_closed_day
 from flowdrift.stages.context import Context
 from flowdrift.stages.ingest.journal import recover
@@ -15,7 +16,8 @@ from flowdrift.tables import ALL_TABLES
 from flowdrift.tables.declaration import Table
 from flowdrift.tables.history import RUNS
 from flowdrift.tables.learning import SILVER_SAMPLES
-from flowdrift.warehouse import commits
+from flowdrift.warehouse import commits, damage
+from flowdrift.warehouse.staleness import retirement_stage
 from flowdrift.warehouse.store import sql_text
 
 STAGE = "maintain"
@@ -42,29 +44,41 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
     yesterday = last_closed_day(now or datetime.now(UTC), context.warehouse.time_zone, 0)
     recover(context)
     rows: list[dict[str, Any]] = []
+    damaged: list[damage.DamagedFile] = []
     with context.ledger.attempt(STAGE, [None]) as attempt:
         for table in ALL_TABLES:
             retired = 0
             if table.name in keep_days:
                 retired = _retire(context, table, yesterday - timedelta(keep_days[table.name] - 1))
+            merged = 0
+            try:
+                merged = _compact(context, table)
+            except Exception as error:
+                if not (found := damage.named(context.warehouse, data_files_named(error))):
+                    raise
+                damaged += found
             done = {
                 "rows_retired": retired,
-                "files_merged": _compact(context, table),
+                "files_merged": merged,
                 "files_removed": commits.vacuum(context.warehouse, table),
             }
             if any(done.values()):
                 rows.append({"table": table.name} | done)
         attempt.counts[None] = {"tables": rows}
+    damage.remember(context.ledger, {*damaged, *damage.known(context.warehouse, context.ledger)})
     all_retired = counted(sum(row["rows_retired"] for row in rows), "row")
     summary = f"Tidied {counted(len(rows), 'table')}, and retired {all_retired}."
     return Outcome(
-        [summary if rows else "Nothing to tidy."], tables={"tables": rows}, idle=not rows
+        [summary if rows else "Nothing to tidy.", *map(str, damaged)],
+        tables={"tables": rows},
+        exit_status=ExitStatus.DAMAGED_INPUT if damaged else ExitStatus.DONE,
+        idle=not (rows or damaged),
     )
 
 
 def _retire(context: Context, table: Table, oldest_kept: date) -> int:
     warehouse = context.warehouse
-    before = warehouse.dataset(table).count_rows()
+    before = _rows(context, table)
     if table is RUNS:
         context.ledger.forget_before(oldest_kept)
     elif table is SILVER_SAMPLES:
@@ -77,9 +91,18 @@ def _retire(context: Context, table: Table, oldest_kept: date) -> int:
         }
         if old := {model.sample_set for model in registry.models.values()} - kept:
             warehouse.delete(table, f"sample_set IN ({', '.join(map(sql_text, sorted(old)))})")
-    elif min(warehouse.rows_by_day(table), default=date.max) < oldest_kept:
-        warehouse.delete(table, f"day < '{oldest_kept}'")
-    return before - warehouse.dataset(table).count_rows()
+    else:
+        days = {day: n for day, n in warehouse.rows_by_day(table).items() if day < oldest_kept}
+        if days:
+            # Recorded first, so that no kill leaves a day emptied but open to late flows.
+            with context.ledger.attempt(retirement_stage(table), list(days)):
+                warehouse.delete(table, f"day < '{oldest_kept}'")
+        return sum(days.values())
+    return before - _rows(context, table)
+
+
+def _rows(context: Context, table: Table) -> int:
+    return sum(rows for (rows,) in context.warehouse.files(table, "num_records"))
 
 
 def _compact(context: Context, table: Table) -> int:

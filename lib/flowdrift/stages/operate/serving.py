@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from datetime import date
-from itertools import groupby
 
 from flowdrift.errors import MissingInputError, SettingsError
 from flowdrift.stages import drift_window
@@ -10,8 +9,8 @@ from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.infer import infer
 from flowdrift.stages.infer import state as infer_state
 from flowdrift.stages.outcome import Outcome, counted
-from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.registry import ModelRecord
+from flowdrift.warehouse.staleness import Basis
 
 _ROLLBACK = "rollback"
 
@@ -68,7 +67,7 @@ def promote(context: Context, wanted: str | None, *, force: bool = False) -> Out
     if standing in ("refused", "withdrawn") and not force:
         why = f" {model.reason}" if standing == "refused" else ""
         raise SettingsError(f"Model {model.model_id} was {standing}.{why} Add --force to serve it.")
-    with context.ledger.attempt("promote", {None: model.model_id}):
+    with context.ledger.attempt("promote", [None]):
         registry.promote(model, kind="manual", reason=f"Promoted by a person; it was {standing}.")
     return Outcome(
         [f"Model {model.model_id} serves from now on, in place of {serving.model_id}."],
@@ -92,7 +91,7 @@ def rollback(context: Context, wanted: str | None) -> Outcome:
             "to. Name a retired one of `flowdrift models`."
         )
     number = len(registry.promotions) + (not resuming)
-    with context.ledger.attempt(_ROLLBACK, {None: str(number)}):
+    with context.staleness.attempt(_ROLLBACK, [None], Basis(facts={"promotion": number})):
         if target and not resuming:
             registry.promote(target, kind="rollback", reason=f"{withdrawn.model_id} was withdrawn.")
         days = _rescore(context)
@@ -114,27 +113,16 @@ def finish_rollback(context: Context) -> Outcome:
 
 def _rollback_is_unfinished(context: Context) -> bool:
     run, promotions = context.ledger.latest(_ROLLBACK), context.registry.promotions
-    if run is None or run["outcome"] == "done" or run["inputs"] != str(len(promotions)):
+    if run is None or run.is_done:
         return False
-    return promotions[-1].kind == "rollback"
+    is_newest = context.staleness.fact(_ROLLBACK, None, "promotion") == len(promotions)
+    return is_newest and promotions[-1].kind == "rollback"
 
 
 def _rescore(context: Context) -> list[date]:
-    """Score and judge again the days of the withdrawn model, and any whose scoring was cut off."""
-    withdrawn = context.registry.promotions[-1].previous_id
-
-    def is_affected(day: date) -> bool:
-        if context.ledger.latest(infer_state.SCORE, day) is None:
-            return False
-        scorer = infer_state.recorded(context, infer_state.SCORE, day).get("model_id")
-        return scorer in (withdrawn, None)
-
-    present = list(context.warehouse.rows_by_day(FLOWS))
-    stretches = [list(days) for affected, days in groupby(present, is_affected) if affected]
-    for days in stretches:
-        infer.run(context, DayRange(days[0], days[-1], redo=True))
-    if scored := [day for day in present if context.ledger.latest(infer_state.SCORE, day)]:
-        so_far = DayRange(last=scored[-1])
-        infer.run(context, so_far)
-        drift_window.run(context, so_far)
-    return [day for days in stretches for day in days]
+    """The days of a withdrawn model are stale, so this only does what is due up to the last."""
+    so_far = DayRange(last=max(context.ledger.days(infer_state.SCORE), default=date.min))
+    due = infer_state.days_to_score(context, so_far)
+    infer.run(context, so_far)
+    drift_window.run(context, so_far)
+    return sorted(d for days in due.values() for d in days if infer_state.is_scored(context, d))

@@ -4,22 +4,20 @@ from dataclasses import asdict
 from datetime import date, datetime
 
 from flowdrift.errors import ExitStatus
+from flowdrift.reporting.health import Health
 from flowdrift.stages.context import Context
-from flowdrift.stages.operate.health import Health, examine
+from flowdrift.stages.operate.health import examine
 from flowdrift.stages.outcome import Outcome, counted
-from flowdrift.warehouse.lock import current_holder
 
 _ROWS_SHOWN = 5
 
 
 def run(context: Context, now: datetime | None = None) -> Outcome:
     health = examine(context, now)
-    holder = current_holder(context.warehouse.location)
-    night_state = _night_state(health, is_running=bool(holder and holder.command == "nightly"))
     drifted = health.drift.classes if health.drift else ()
     lines = {
-        "Model": _model(context, health),
-        "Last night": _last_night(health, night_state),
+        "Model": _model(health),
+        "Last night": _last_night(health),
         "Flows": _flows(health),
         "Stale days": "; ".join(f"{s} {_span(days)}" for s, days in health.stale_days.items()),
         "Captures": health.damaged_captures
@@ -30,55 +28,58 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
         lines["Needs labels"] = ", ".join(health.past_repair) + "; see `flowdrift label --queue`"
     if health.waiting:
         lines["Waiting"] = f"{health.waiting.model_id} passed the gate; run `flowdrift promote`"
-    if holder:
-        lines["Running"] = holder.command
+    if health.running:
+        lines["Running"] = health.running
     defaults = {"Stale days": "none", "Captures": "none damaged"}
-    is_failing = health.night_missed or night_state in ("failed", "killed")
+    shown = [(name, text or defaults[name]) for name, text in lines.items()]
+    shown += [("Failed", f"{run.stage}: {run.message}") for run in health.failed_runs]
+    shown += [("Attention", trouble.text) for trouble in health.troubles()]
     return Outcome(
-        [f"{name + ':':<14}{text or defaults[name]}" for name, text in lines.items()],
+        [f"{name + ':':<14}{text}" for name, text in shown],
         tables={
             "open_drift": [
                 {"label": v.label, "state": v.state, "since": v.since}
                 for v in drifted[:_ROWS_SHOWN]
             ],
-            "damaged_captures": health.damaged_captures[:_ROWS_SHOWN],
+            "damaged_captures": [
+                {name: value for name, value in row.items() if name != "last_packet"}
+                for row in health.damaged_captures[:_ROWS_SHOWN]
+            ],
         },
         facts={
             "serving": health.serving and health.serving.model_id,
             "waiting": health.waiting and health.waiting.model_id,
-            "last_night": night_state,
+            "last_night": health.night_state,
             "last_success": health.last_success,
             "night_missed": health.night_missed,
             "newest_day": health.newest_day,
+            "days_behind": health.days_behind,
+            "silent_sensors": health.silent_sensors,
+            "future_days": health.future_days,
+            "damaged_files": [str(file.location) for file in health.damaged_files],
+            "weights_problem": health.weights_problem,
             "stale_days": health.stale_days,
             "damaged": len(health.damaged_captures),
             "drifted": [asdict(verdict) for verdict in drifted],
             "past_repair": health.past_repair,
         },
-        exit_status=ExitStatus.FAILED if is_failing else ExitStatus.DONE,
+        exit_status=ExitStatus.FAILED if health.is_failing else ExitStatus.DONE,
     )
 
 
-def _night_state(health: Health, is_running: bool) -> str:
-    if health.last_night is None:
-        return "never"
-    outcome = health.last_night["outcome"]
-    return outcome if outcome != "started" else "running" if is_running else "killed"
-
-
-def _model(context: Context, health: Health) -> str:
-    if health.serving is None:
+def _model(health: Health) -> str:
+    model, change = health.serving, health.last_change
+    if model is None or change is None:
         return "none yet; label some flows, then run `flowdrift train`"
-    model, change = health.serving, context.registry.promotions[-1]
     classes = counted(len(model.classes), "class", "classes")
     return f"{model.model_id} ({change.kind}), {classes}, learned up to {model.last_day}"
 
 
-def _last_night(health: Health, state: str) -> str:
-    run = health.last_night
-    text = f"{state}, begun {run['started_at']:%Y-%m-%d %H:%M} UTC" if run else "none has run"
-    if run and run["message"]:
-        text += f": {run['message']}"
+def _last_night(health: Health) -> str:
+    run, state = health.last_night, health.night_state
+    text = f"{state}, begun {run.started_at:%Y-%m-%d %H:%M} UTC" if run else "none has run"
+    if run and run.message:
+        text += f": {run.message}"
     if health.night_missed:
         success = health.last_success
         text += ". MISSED: none has finished" + (f" since {success:%Y-%m-%d}" if success else "")
@@ -88,7 +89,7 @@ def _last_night(health: Health, state: str) -> str:
 def _flows(health: Health) -> str:
     if health.newest_day is None:
         return "none yet"
-    behind = (health.closed_day - health.newest_day).days
+    behind = health.days_behind
     gap = f"; none on the {counted(behind, 'finished day')} since" if behind > 0 else ""
     return f"up to {health.newest_day}{gap}"
 
