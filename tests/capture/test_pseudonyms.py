@@ -26,8 +26,9 @@ def hidden(address):
 
 
 def stored(opener, server, name=None, pseudonyms=PSEUDONYMS):
-    flow = {"server_ip": pa.array([server], pa.string()), "server_name": pa.array([name], "string")}
-    columns = pseudonyms.hide_texts(flow, pa.array([opener], pa.string()), "tap")
+    texts = {"client": None, "client_ip": opener, "server_ip": server, "server_name": name}
+    flow = {column: pa.array([text], pa.string()) for column, text in texts.items()}
+    columns = pseudonyms.hide_texts(flow, "tap")
     return tuple(columns[name][0].as_py() for name in ("client", "server_ip", "server_name"))
 
 

@@ -1,9 +1,13 @@
 import gzip
 import itertools
+import lzma
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -104,9 +108,105 @@ def test_datazoo_as_published_and_as_a_padded_data_frame(tmp_path):
     rows = pd.DataFrame({"TIME_FIRST": ["2025-03-01T12:00:30"], "APP": ["maps"], "PPI": [ppi]})
     (tmp_path / "day.csv.gz").write_bytes(gzip.compress(rows.to_csv().encode()))
     rows.to_parquet(tmp_path / "day.parquet")
-    for name in ("day.csv.gz", "day.parquet"):
+    (tmp_path / "day.csv.xz").write_bytes(lzma.compress(rows.to_csv().encode()))
+    for name in ("day.csv.gz", "day.csv.xz", "day.parquet"):
         (flow,) = read(tmp_path / name)
         assert (flow["sizes"], flow["gaps_ms"], flow["label"]) == ([1250, -300], [0, 12], "maps")
+
+
+def test_the_manuals_way_to_save_a_datazoo_frame_and_the_two_slips(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ppi = np.array([[[0, 12, 0], [1, -1, 0], [1250, 300, 0]]], np.float32)
+    local_noon = NOON.astimezone().replace(tzinfo=None)
+    frame = pd.DataFrame({"PPI": list(ppi), "TIME_FIRST": [local_noon], "TIME_LAST": [local_noon]})
+    manual = (Path(__file__).parents[2] / "docs/labels-and-imports.md").read_text()
+    steps = re.search(r"get_train_df\(\)\n(.*?)```", manual, re.DOTALL)[1]
+
+    exec(steps, {"frame": frame.assign(APP="maps")})
+    (flow,) = read("flows.parquet", "Asia/Shanghai")
+    assert (flow["start_time"], flow["sizes"], flow["label"]) == (NOON, [1250, -300], "maps")
+
+    exec(steps, {"frame": frame.assign(APP=17)})
+    with pytest.raises(InputError, match="disable_label_encoding"):
+        read("flows.parquet")
+    frame.assign(PPI=ppi.tolist()).to_parquet("flows.parquet")
+    with pytest.raises(InputError, match="has no zone"):
+        read("flows.parquet")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("conn.log", b"#separator \\x09\n#fields\tts\tuid\tid.orig_h\n", "Zeek, and lacks"),
+        ("conn.log", b'{"ts":1.5,"uid":"C1","id.orig_h":"10.0.0.1"}\n', "Zeek, and lacks"),
+        ("eve.json", b'{"flow_id":1,"event_type":"flow","src_ip":"10.0.0.1"}\n', "Suricata"),
+        ("flows.csv", b"ts,te,td,sa,da,sp,dp,pr\n", "nfdump, and lacks the packet lengths"),
+        ("nfcapd.202503010000", b"\x0c\xa5\x02\x00\xff", "nfdump"),
+        ("flows.csv", b"id,bidirectional_first_seen_ms\n", "without splt_analysis"),
+        ("tap.pcap", b"\xd4\xc3\xb2\xa1\2\0", "flowdrift ingest"),
+        ("flows.csv", gzip.compress(b"start_time,sizes\n"), "End its name in .gz"),
+        ("flows.csv.xz", lzma.compress(b"start_time,sizes\n2025-03-01,5\n")[:-30], "unpacked"),
+        ("flows.csv.gz", b"start_time,sizes\n", "cannot be unpacked"),
+    ],
+)
+def test_a_file_that_cannot_serve_is_refused_with_the_true_cause(
+    tmp_path, name, content, complaint
+):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=complaint):
+        read(tmp_path / name)
+
+
+def nfstream_row(ends, directions, sizes, syns=""):
+    return (
+        "src_ip,src_port,dst_ip,dst_port,protocol,bidirectional_first_seen_ms,splt_direction,"
+        "splt_ps,splt_piat_ms,src2dst_packets,bidirectional_syn_packets\n"
+        f'{ends},1740830430000,"{directions}","{sizes}","{[1] * len(sizes)}",7,{syns}\n'
+    )
+
+
+@pytest.mark.parametrize(
+    ("ends", "sizes", "syns", "expected"),
+    [
+        ("10.0.0.5,50000,203.0.113.9,443,6", [0, 0, 517, 75], 2, (True, 443, [517, -75])),
+        ("10.0.0.5,50000,203.0.113.9,443,6", [0, 0, 517, 75], "", (True, 443, [517, -75])),
+        ("10.0.0.5,50000,203.0.113.9,443,6", [0, 0, 517, 75], 0, (False, 443, [517, -75])),
+        ("10.0.0.5,50000,203.0.113.9,443,6", [90, 0, 517, 0], "", (False, 443, [90, 517])),
+        ("203.0.113.9,443,10.0.0.5,50000,6", [90, 0, 517, 75], 0, (False, 443, [-90, -517, 75])),
+        ("203.0.113.9,443,10.0.0.5,50000,6", [0, 517, 0, 0], 1, (True, 443, [517])),
+        ("203.0.113.9,51820,10.0.0.5,4000,6", [90, 0, 0, 0], 0, (False, 51820, [-90])),
+        ("10.0.0.5,4000,203.0.113.9,51820,6", [90, 0, 0, 0], 0, (False, 51820, [90])),
+        ("10.0.0.5,4000,203.0.113.9,51820,17", [90, 5, 6, 7], 0, (True, 51820, [90, -5, 6, -7])),
+        ("10.0.0.5,5000,203.0.113.9,443,17", [1250, 5, 6, 7], 0, (True, 443, [1250, -5, 6, -7])),
+        ("10.0.0.5,5000,203.0.113.9,443,17", [40, 5, 6, 7], 0, (False, 443, [40, -5, 6, -7])),
+        ("203.0.113.9,443,10.0.0.5,5000,17", [1250, 5, 6, 7], 0, (False, 443, [-1250, 5, -6, 7])),
+    ],
+)
+def test_a_record_from_mid_connection_has_no_start_and_the_right_client(
+    tmp_path, ends, sizes, syns, expected
+):
+    (tmp_path / "flows.csv").write_text(nfstream_row(ends, [0, 1, 0, 1], sizes, syns))
+    file = FlowFile(Location.parse(tmp_path / "flows.csv"))
+    (batch,) = file.batches("UTC", lambda texts: texts.to_numpy() == "10.0.0.5")
+    (flow,) = batch.to_pylist()
+
+    assert (flow["saw_start"], flow["server_port"], flow["sizes"]) == expected
+    assert flow["client_ip"] == "10.0.0.5"
+    assert flow["client_packets" if ends.startswith("10.") else "server_packets"] == 7
+
+
+def test_an_export_of_quic_alone_is_refused_only_if_its_sizes_hold_headers(read_text):
+    with pytest.raises(InputError, match="include headers"):
+        read_text(nfstream_row("10.0.0.5,5000,203.0.113.9,443,17", [0, 1], [1292, 1242]))
+
+
+@pytest.mark.parametrize(("flags", "saw_start"), [(27, True), (24, False)])
+def test_ipfixprobes_flags_tell_of_the_start(read_text, flags, saw_start):
+    (flow,) = read_text(
+        "TIME_FIRST,PROTOCOL,TCP_FLAGS,PPI_PKT_DIRECTIONS,PPI_PKT_LENGTHS,PPI_PKT_TIMES\n"
+        f"2025-03-01T12:00:30,6,{flags},[1],[517],[2025-03-01T12:00:30]\n"
+    )
+    assert flow["saw_start"] is saw_start
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 import io
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,6 +90,12 @@ def test_labels_take_the_known_spelling_and_unanswered_rows_are_skipped(saved):
         {"flow_id": "a", "label": "YouTube", "from_queue": True},
         {"flow_id": "c", "label": "unknown", "from_queue": False},
     ]
+
+
+def test_labels_may_be_parquet_with_a_truth_column(tmp_path):
+    pq.write_table(pa.table({"flow_id": [7], "app": ["a"], "truth": ["b"]}), tmp_path / "truth")
+    labels = read_flow_labels(Location.parse(tmp_path / "truth"), Spellings())
+    assert labels.to_pylist() == [{"flow_id": "7", "label": "b", "from_queue": False}]
 
 
 def test_two_labels_for_one_flow_are_refused(saved):

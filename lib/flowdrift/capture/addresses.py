@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterable
-from ipaddress import IPv4Network, IPv6Network, ip_address
+from ipaddress import IPv4Network, IPv6Network
 from typing import TypeAlias
 
 import numpy as np
@@ -25,11 +25,13 @@ def distinct(values: Values) -> tuple[pa.Array, pa.Array]:
 
 
 def pack(text: str) -> bytes | None:
+    text = text.strip()
     try:
-        packed = ip_address(text.strip()).packed
-    except ValueError:
+        if ":" in text:
+            return socket.inet_pton(socket.AF_INET6, text.partition("%")[0])
+        return MAPPED_IPV4 + socket.inet_pton(socket.AF_INET, text)
+    except (OSError, ValueError):
         return None
-    return packed if len(packed) == 16 else MAPPED_IPV4 + packed
 
 
 def pack_all(texts: Values) -> pa.Array:

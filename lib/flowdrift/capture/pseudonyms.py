@@ -1,4 +1,4 @@
-"""Keyed pseudonyms for subscribers. The same subscriber at another sensor gets another.
+"""Keyed pseudonyms for subscribers. The same address at another sensor gets another.
 
 A pseudonym is 20 hex digits. Where one stands for several things, such as the hosts of a prefix or
 an address in several VLANs, a dash and 8 more digits tell them apart.
@@ -26,6 +26,7 @@ from flowdrift.capture.addresses import (
     pack,
     pack_all,
 )
+from flowdrift.capture.leases import Leases, Scope
 from flowdrift.capture.ndpi_lists import service_of_address
 from flowdrift.capture.spelled_addresses import MAY_HOLD_ADDRESS, readings
 from flowdrift.errors import SettingsError
@@ -38,6 +39,7 @@ _SUFFIX_DIGITS = 8
 PSEUDONYM_PATTERN = f"^[0-9a-f]{{{PSEUDONYM_DIGITS}}}(-[0-9a-f]{{{_SUFFIX_DIGITS}}})?$"
 NAME_COLUMNS = ("server_name", "inferred_name")
 
+_EVERY_SENSOR = "\0"
 _GROUP_ADDRESSES = tuple(map(ip_network, ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")))
 # nDPI lists these services' relays, some of which run in people's homes.
 _RUN_FROM_HOMES = ("Tor", "Mining")
@@ -49,11 +51,12 @@ class Pseudonyms:
     subscriber_networks: tuple[Network, ...]
     server_networks: tuple[Network, ...] = ()
     ipv6_prefixes: tuple[tuple[Network, int], ...] = ()
+    leases: Leases | None = None
 
     @classmethod
-    def of(cls, key: bytes, settings: IngestSettings) -> "Pseudonyms":
+    def of(cls, key: bytes, settings: IngestSettings, leases: Leases | None = None) -> "Pseudonyms":
         prefixes = tuple(settings.ipv6_prefixes.items())
-        return cls(key, settings.subscriber_networks, settings.server_networks, prefixes)
+        return cls(key, settings.subscriber_networks, settings.server_networks, prefixes, leases)
 
     def hide(
         self,
@@ -70,8 +73,8 @@ class Pseudonyms:
         `realms` numbers the VLAN or tunnel in which a subscriber's address is unique, or is 0.
         `from_subscriber` marks openers that are known to be subscribers, whatever their address.
         """
-        opener, opener_is_ours = self._side(openers, sensor, realms)
-        server, server_is_ours = self._side(servers, sensor, realms)
+        opener, opener_is_ours = self._side(openers, flows, "client_port", sensor, realms)
+        server, server_is_ours = self._side(servers, flows, "server_port", sensor, realms)
         if from_subscriber is not None:
             opener_is_ours = opener_is_ours | from_subscriber
         # A tap lies between subscribers and the rest, so whom a subscriber calls is beyond it.
@@ -92,17 +95,19 @@ class Pseudonyms:
         return {"client": client, "server_ip": server_ips, **names}
 
     def hide_texts(
-        self, flows: Mapping[str, Values], openers: Values, sensor: str
+        self, flows: Mapping[str, Values], sensor: str, *, trusts_ids: bool = True
     ) -> dict[str, pa.Array]:
-        """As `hide`, for a file's text. An opener that is no address names a subscriber.
+        """As `hide`, for a file's `client`, `client_ip` and `server_ip`.
 
-        A `server_ip` that is no address gives NULL, since it might hold a subscriber's.
+        A client that is no address is a subscriber's id. A server that is no address gives NULL,
+        since it might hold a subscriber's. `trusts_ids` takes it that the id's owner is no server.
         """
-        packed = pack_all(openers)
-        named = self.of_names(pc.if_else(packed.is_null(), openers, None), sensor)
-        is_named = named.is_valid().to_numpy(zero_copy_only=False)
+        clients = pc.coalesce(flows["client"], flows["client_ip"])
+        named = self.of_names(pc.if_else(pack_all(clients).is_null(), clients, None), sensor)
+        openers = pc.coalesce(pack_all(clients), pack_all(flows["client_ip"]))
+        is_named = pc.and_(named.is_valid(), openers.is_null()).to_numpy(zero_copy_only=False)
         servers = pack_all(flows["server_ip"])
-        hidden = self.hide(flows, packed, servers, sensor, from_subscriber=is_named)
+        hidden = self.hide(flows, openers, servers, sensor, from_subscriber=is_named & trusts_ids)
         return hidden | {"client": pc.coalesce(named, hidden["client"])}
 
     def of_packed_flows(
@@ -130,12 +135,17 @@ class Pseudonyms:
 
     def of_server(self, address: str, opener: str, sensor: str) -> str:
         """What stands for this address in `server_ip`."""
-        flow = {"server_ip": pa.array([address])}
-        return self.hide_texts(flow, pa.array([opener]), sensor)["server_ip"][0].as_py()
+        openers, servers = (pack_all(pa.array([end])) for end in (opener, address))
+        return self.hide({}, openers, servers, sensor)["server_ip"][0].as_py()
 
     def of_addresses(self, addresses: pa.Array, sensor: str) -> pa.Array:
         found, rows = distinct(addresses)
         return pa.array(self._of_packed(found.to_pylist(), sensor), pa.string()).take(rows)
+
+    def of_whole_addresses(self, addresses: pa.Array, sensor: str) -> pa.Array:
+        """With no regard to prefixes or the map."""
+        found, rows = distinct(addresses)
+        return pa.array(self._digests(found.to_pylist(), sensor, b"address"), "string").take(rows)
 
     def of_prefixes(self, prefixes: Iterable[tuple[bytes, int]], sensor: str) -> list[str]:
         """For addresses, each with the number of leading bits that name its subscriber."""
@@ -150,6 +160,16 @@ class Pseudonyms:
         found, rows = distinct(names)
         digests = self._digests((name.encode() for name in found.to_pylist()), sensor, b"name")
         return pa.array(digests, pa.string()).take(rows)
+
+    def of_subscribers(self, ids: Values) -> pa.Array:
+        """For the ids of the operator's map, which are the same subscriber at every sensor."""
+        return self.of_names(ids, _EVERY_SENSOR)
+
+    def lease_keys(self, prefixes: Iterable[tuple[bytes, int]], sensor: str) -> np.ndarray:
+        """What stands for these prefixes in `subscriber_leases`."""
+        values = (masked(address, length) + bytes([length]) for address, length in prefixes)
+        digests = self._digests(values, sensor, b"lease")
+        return np.frombuffer(bytes.fromhex("".join(digest[:16] for digest in digests)), "<i8")
 
     def prefix_lengths(self, addresses: list[bytes]) -> list[int]:
         """How many leading bits of each address name its subscriber."""
@@ -172,7 +192,12 @@ class Pseudonyms:
         return self.of_prefixes(zip(addresses, self.prefix_lengths(addresses), strict=True), sensor)
 
     def _side(
-        self, addresses: pa.Array, sensor: str, realms: np.ndarray | None
+        self,
+        addresses: pa.Array,
+        flows: Mapping[str, Values],
+        port: str,
+        sensor: str,
+        realms: np.ndarray | None,
     ) -> tuple[pa.Array, np.ndarray]:
         """The pseudonym of one end of each flow, and whether that end is a subscriber."""
         hidden, is_ours = self.of_addresses(addresses, sensor), self.is_subscriber(addresses)
@@ -181,13 +206,27 @@ class Pseudonyms:
             digests = self._digests((b"%d" % n for n in found.to_pylist()), sensor, b"realm")
             suffixes = pa.array([digest[:_SUFFIX_DIGITS] for digest in digests]).take(rows)
             hidden = pc.coalesce(pc.binary_join_element_wise(hidden, suffixes, "-"), hidden)
+            addresses = pc.if_else(realms == 0, addresses, None)  # a map knows no realms
+        if self.leases and "start_time" in flows:
+            found, rows = distinct(addresses)
+
+            def keys_in(scope: Scope) -> np.ndarray:
+                prefixes = ((address, scope.prefix_length) for address in found.to_pylist())
+                return np.asarray(
+                    pa.array(self.lease_keys(prefixes, scope.sensor)).take(rows).fill_null(0)
+                )
+
+            holders, is_held = self.leases.holders(
+                sensor, keys_in, flows[port], flows["start_time"]
+            )
+            return pc.coalesce(holders, hidden), is_ours | is_held
         return hidden, is_ours
 
     def _strangers(self, servers: pa.Array, sensor: str) -> pa.Array:
         """`server_ip` where neither end is known to be a subscriber, so that either may be one."""
         found, rows = distinct(servers)
         addresses = found.to_pylist()
-        hosts = self.of_prefixes(((address, ADDRESS_BITS) for address in addresses), sensor)
+        hosts = self._digests(addresses, sensor, b"address")
         texts = []
         for address, is_public, prefix, host in zip(
             addresses,

@@ -32,7 +32,7 @@ class Traces:
         self._sensor_of = {
             pseudonyms.of_names(pa.array([subscriber]), sensor)[0].as_py(): sensor
             for sensor in sensors
-        }
+        } | {pseudonyms.of_subscribers(pa.array([subscriber]))[0].as_py(): "every sensor"}
         self.is_reused = False
         """Whether it is a private address, and so maybe someone else at each sensor and VLAN."""
         with suppress(ValueError):

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 @command("import", example="import flows.parquet --sensor north")
 @click.argument("files", nargs=-1, metavar="FILE...")
 @click.option("--by-app", metavar="FOLDER", help="A folder with a folder of captures for each app.")
+@click.option("--subscribers", metavar="PATH", help="A map of who held which address when.")
 @click.option("--sensor", default="default", show_default=True, help="For rows that name none.")
-def import_flows(call: Call, files: tuple[str, ...], by_app: str | None, sensor: str) -> Outcome:
+def import_flows(
+    call: Call, files: tuple[str, ...], by_app: str | None, subscribers: str | None, sensor: str
+) -> Outcome:
     """Add flows that were metered elsewhere; a `label` column goes to the labels.
 
     Reads Parquet and CSV in flowdrift's own columns, or as NFStream, ipfixprobe and CESNET's
@@ -25,10 +28,14 @@ def import_flows(call: Call, files: tuple[str, ...], by_app: str | None, sensor:
     """
     from flowdrift.files.flow_files import FlowFile
     from flowdrift.files.location import Location
-    from flowdrift.stages.imports import exports
 
-    if bool(files) == bool(by_app):
-        raise SettingsError("Name the files to import, or a folder with --by-app, but not both.")
+    if sum(map(bool, (files, by_app, subscribers))) != 1:
+        raise SettingsError("Name the files to import, or --by-app, or --subscribers: one of them.")
+    if subscribers:
+        from flowdrift.stages.imports.subscribers import refresh
+
+        with call.writing(create=True) as context:
+            return refresh(context, Location.parse(subscribers))
     if by_app:
         from flowdrift.stages.imports import by_app as import_apps
 
@@ -36,6 +43,9 @@ def import_flows(call: Call, files: tuple[str, ...], by_app: str | None, sensor:
         with call.writing(create=True) as context:
             return import_apps.run(context, apps, sensor)
     opened = [FlowFile(Location.parse(file)) for file in files]
+
+    from flowdrift.stages.imports import exports
+
     with call.writing(create=True) as context:
         return exports.run(context, opened, sensor)
 
@@ -79,6 +89,7 @@ def label(
         return queue_stage.run(call.reading(), days, queue, out)
 
     from flowdrift.files.label_files import read_rules
+    from flowdrift.stages.around_damage import around_damage
     from flowdrift.stages.label import label as label_stage
 
     rules_file = Location.parse(rules) if rules else None
@@ -90,9 +101,10 @@ def label(
             from flowdrift.stages.label import given as given_labels
 
             given = given_labels.run(context, Location.parse(file), source)
-        by_rules = label_stage.run(context, days, rules_file)
+        by_rules = around_damage(context, lambda c, d: label_stage.run(c, d, rules_file), days)
     if given is None:
         return by_rules
     if not by_rules.idle:
         given.lines += by_rules.lines
+    given.exit_status = given.exit_status or by_rules.exit_status
     return given

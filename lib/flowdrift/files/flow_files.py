@@ -1,57 +1,36 @@
 """Reads flows that were metered elsewhere, from Parquet or CSV, a batch at a time."""
 
+import re
 import string
 from collections.abc import Iterator
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from flowdrift.errors import InputError
-from flowdrift.files.flow_formats import FLOWDRIFT, NFSTREAM, OWN_COLUMNS, format_of
+from flowdrift.files.flow_formats import (
+    DATAZOO,
+    FLOWDRIFT,
+    NFSTREAM,
+    OWN_COLUMNS,
+    WITHOUT_LENGTHS,
+    format_of,
+)
+from flowdrift.files.flow_starts import IsSubscriber, settle_starts
 from flowdrift.files.location import Location
-from flowdrift.files.sheets import Sheet, column_name, read_head
+from flowdrift.files.nfstream_mode import AccountingMode
+from flowdrift.files.sheets import ParquetSheet, open_sheet, read_head
+from flowdrift.files.typed_values import as_value, converter
 from flowdrift.tables.traffic import FLOWS, SEQUENCE_LENGTH
 
-_BATCH_ROWS = 65_536
-_LARGEST_PAYLOAD = 1 << 20
 _EXPECTED = (
     "start_time and sizes, or the columns of NFStream (run with splt_analysis), "
     "ipfixprobe (with pstats) or DataZoo (with TIME_FIRST)"
 )
-_DAY_FIRST_TIMES = [
-    f"{day} {clock}"
-    for day in ("%d.%m.%Y", "%d %b %Y", "%d-%b-%Y")
-    for clock in ("%H:%M:%S.%f", "%H:%M:%S", "%H:%M")
-]
+_CAPTURE_MAGIC = tuple(
+    map(bytes.fromhex, ("d4c3b2a1", "a1b2c3d4", "4d3cb2a1", "a1b23c4d", "0a0d0d0a"))
+)
 _TYPES = {column.name: column.type for column in FLOWS.columns}
-
-_MACROS = rf"""
-CREATE MACRO refuse(name, value, wanted) AS
-    CASE WHEN value IS NOT NULL
-    THEN error(name || ' holds ' || left(value::VARCHAR, 80) || ', which should be ' || wanted)
-    END;
-CREATE MACRO whole(name, value) AS
-    CASE WHEN TRY_CAST(value AS DOUBLE) % 1 = 0 AND NOT regexp_matches(value::VARCHAR, '\.\d{{3}}$')
-    THEN value::DOUBLE::BIGINT
-    WHEN lower(value) NOT IN ('nan', 'na', 'n/a', 'null', 'none')
-    THEN refuse(name, value, 'a whole number with no separators') END;
--- Since 1973, a count of seconds is under 1e11, and each finer unit a thousand times that.
-CREATE MACRO from_epoch(n) AS make_timestamptz(
-    CASE WHEN n < 1e11 THEN n * 1000000 WHEN n < 1e14 THEN n * 1000 WHEN n < 1e17 THEN n
-    ELSE n / 1000 END::BIGINT);
-CREATE MACRO instant(name, value) AS coalesce(
-    CASE WHEN TRY_CAST(value AS DOUBLE) BETWEEN 1e8 AND 1e19
-        THEN from_epoch(value::DECIMAL(28, 6))
-    WHEN regexp_matches(value, '^\d{{4}}[-/]') THEN TRY_CAST(value AS TIMESTAMPTZ)
-    ELSE try_strptime(value, {_DAY_FIRST_TIMES})::TIMESTAMPTZ END,
-    refuse(name, value, 'a time with the year first, such as 2025-03-01 14:05:00'));
-CREATE MACRO items(text) AS regexp_extract_all(text, '[^\[\](){{}},;|\s]+');
-CREATE MACRO numbers(name, text) AS list_transform(items(text), lambda x:
-    coalesce(TRY_CAST(x AS DOUBLE), refuse(name, text, 'a list of numbers')));
-CREATE MACRO is_payload(x) AS coalesce(x % 1 = 0 AND abs(x) <= {_LARGEST_PAYLOAD}, false);
-"""
 
 _SEQUENCES = f"""
 WITH kept AS (
@@ -86,78 +65,86 @@ class FlowFile:
         head = read_head(file)
         if head.startswith(b"\x89HDF"):
             raise InputError(
-                f"{file} is HDF5. Import the CSV files that the data set is published as, or save "
-                "one of DataZoo's data frames as Parquet, with return_other_fields and no scaling."
+                f"{file} is HDF5. Import the CSV files that the data set is published as, or one "
+                "of DataZoo's data frames; docs/labels-and-imports.md shows how to save one."
             )
-        self._source: pq.ParquetFile | Sheet
-        if head.startswith(b"PAR1"):
-            self._source = self._open_parquet()
-            self.columns = [column_name(name) for name in self._source.schema_arrow.names]
-        else:
-            self._source = Sheet.open(file, lambda names: bool(format_of(names)), _EXPECTED)
-            self.columns = self._source.columns
+        if head.startswith(_CAPTURE_MAGIC):
+            raise InputError(f"{file} is a capture. Give it to `flowdrift ingest`.")
+        try:
+            self._sheet = open_sheet(file, lambda names: bool(format_of(names)), _EXPECTED)
+        except InputError:
+            is_parquet = head.startswith(b"PAR1")
+            headings = (
+                ",".join(ParquetSheet(file).columns) if is_parquet else head.decode("latin-1")
+            )
+            self._refuse_totals(headings)
+            raise
+        self.columns = self._sheet.columns
         found = format_of(set(self.columns))
-        if found is None:
-            raise InputError(
-                f"{file} has the columns {', '.join(self.columns[:12])}, but needs {_EXPECTED}."
-            )
+        assert found
         self.format = found
 
-    def _open_parquet(self) -> pq.ParquetFile:
-        filesystem, path = self.file.arrow
-        try:
-            return pq.ParquetFile(path, filesystem=filesystem)
-        except pa.ArrowInvalid:
-            raise InputError(f"{self.file} is Parquet, but cut short. Copy it again.") from None
+    def _refuse_totals(self, head: str) -> None:
+        for meter, mark in WITHOUT_LENGTHS.items():
+            if re.search(mark, head):
+                raise InputError(
+                    f"{self.file} is from {meter}, and lacks the packet lengths that a model "
+                    "needs: it has only each flow's totals. Ingest the captures, or meter them "
+                    "with NFStream's splt_analysis or ipfixprobe's pstats."
+                )
 
     @property
     def holds_pseudonyms(self) -> bool:
         """Whether flowdrift itself wrote it, so that its clients are pseudonyms already."""
         return self.format is FLOWDRIFT and {"flow_id", "unscorable"} <= set(self.columns)
 
-    def batches(self, time_zone: str = "UTC") -> Iterator[pa.Table]:
+    def batches(
+        self, time_zone: str = "UTC", is_subscriber: IsSubscriber | None = None
+    ) -> Iterator[pa.Table]:
         """`time_zone` is that of times which name none."""
-        database = duckdb.connect()
-        database.execute("SET TimeZone = ?", ["UTC" if self.format.is_utc else time_zone])
-        database.execute(_MACROS)
-        saw_empty_packet = saw_flow = False
-        for raw in self._raw_batches():
-            database.register("raw", raw)
-            try:
+        mode = AccountingMode()
+        with converter(self.file, "UTC" if self.format.is_utc else time_zone) as database:
+            for raw in self._raw_batches():
+                database.register("raw", raw)
                 database.sql(self._conversion(raw.schema)).create_view("converted")
                 flows = database.sql(_SEQUENCES).to_arrow_table()
-            except duckdb.Error as error:
-                problem = str(error).partition("Error: ")[2].splitlines()[0]
-                raise InputError(f"In {self.file}: {problem}. Correct it and try again.") from None
-            if flows["start_time"].null_count:
-                raise InputError(f"{self.file} has a flow with no start time. Fill it in.")
-            saw_empty_packet |= bool(pc.any(flows["has_empty_packet"]).as_py())
-            if flows.num_rows:
-                saw_flow = True
-                yield flows.drop_columns("has_empty_packet")
-        # With headers counted no packet has size 0, and without them every TCP handshake has.
-        if self.format is NFSTREAM and saw_flow and not saw_empty_packet:
+                if not flows.num_rows:
+                    continue
+                if flows["start_time"].null_count:
+                    raise InputError(f"{self.file} has a flow with no start time. Fill it in.")
+                if self.format is DATAZOO:
+                    self._check_data_frame(raw.schema, flows)
+                if self.format is NFSTREAM:
+                    mode.observe(flows)
+                flows = flows.drop_columns("has_empty_packet")
+                yield flows if self.format is FLOWDRIFT else settle_starts(flows, is_subscriber)
+        if mode.counts_headers:
             raise InputError(
-                f"No packet in {self.file} has size 0, so NFStream counted headers too, and those "
-                "cannot be taken off. Export with accounting_mode=3, or ingest the captures."
+                f"The sizes in {self.file} include headers, which cannot be taken off. Export with "
+                "NFStream's accounting_mode=3, or ingest the captures."
+            )
+
+    def _check_data_frame(self, columns: pa.Schema, flows: pa.Table) -> None:
+        if pc.all(pc.match_substring_regex(flows["label"], r"^\d+(\.0)?$")).as_py():
+            raise InputError(
+                f"APP in {self.file} holds class numbers, which differ from one DataZoo "
+                "configuration to the next. Make the data frame with disable_label_encoding=True."
+            )
+        times = columns.field("time_first").type
+        if pa.types.is_timestamp(times) and times.tz is None:
+            raise InputError(
+                f"TIME_FIRST in {self.file} has no zone, and DataZoo gives the local time of the "
+                "machine that it ran on. Add that zone, as with .dt.tz_localize('Europe/Prague')."
             )
 
     def _list_columns(self) -> set[str]:
         parse = string.Formatter().parse
-        return {
-            name for text in self.format.lists.values() for _, name, _, _ in parse(text) if name
-        }
+        texts = (*self.format.lists.values(), self.format.saw_syn)
+        return {name for text in texts for _, name, _, _ in parse(text) if name}
 
     def _raw_batches(self) -> Iterator[pa.Table]:
         headings = {name for names in self.format.columns.values() for name in names}
-        wanted = sorted(headings | self._list_columns())
-        if isinstance(self._source, Sheet):
-            yield from self._source.batches(wanted)
-            return
-        names = dict(zip(self._source.schema_arrow.names, self.columns, strict=True))
-        present = [name for name, ours in names.items() if ours in wanted]
-        for batch in self._source.iter_batches(_BATCH_ROWS, columns=present):
-            yield pa.table(batch).rename_columns([names[name] for name in batch.schema.names])
+        return self._sheet.batches(sorted(headings | self._list_columns()))
 
     def _conversion(self, schema: pa.Schema) -> str:
         """Only our own names reach this SQL: `schema` holds none but the wanted columns."""
@@ -168,12 +155,18 @@ class FlowFile:
         }
         for ours in OWN_COLUMNS:
             given = [name for name in self.format.columns.get(ours, ()) if name in schema.names]
-            values = [_as_value(name, schema.field(name).type, ours) for name in given]
-            kind = _TYPES.get(ours, "string").replace("timestamp", "timestamptz")
+            kind = _TYPES.get(ours, "string")
+            values = [as_value(name, schema.field(name).type, kind) for name in given]
+            kind = kind.replace("timestamp", "timestamptz")
             selected[ours] = f"coalesce({', '.join([*values, 'NULL'])})::{kind}"
+        if self.format is not FLOWDRIFT:
+            selected["saw_start"] = f"({self.format.saw_syn.format(**lists)})::BOOLEAN"
         typed = ", ".join(f'{value} AS "{name}"' for name, value in selected.items())
         tidied = {
-            "server_name": "nullif(rtrim(lower(server_name), '.'), '')",
+            **{
+                name: f"nullif(rtrim(lower({name}), '.'), '')"
+                for name in ("server_name", "inferred_name")
+            },
             "packets": "coalesce(packets, client_packets + server_packets)",
             "bytes": "coalesce(bytes, client_bytes + server_bytes)",
             "saw_start": "coalesce(saw_start, true)",
@@ -184,24 +177,9 @@ class FlowFile:
         return f"SELECT * REPLACE ({replaced}) FROM (SELECT {typed} FROM raw)"
 
 
-def _as_value(name: str, given: pa.DataType, ours: str) -> str:
-    text = f"""nullif(trim(raw."{name}"::VARCHAR), '')"""
-    kind = _TYPES.get(ours, "string")
-    if kind == "timestamp":
-        is_typed = pa.types.is_timestamp(given)
-        return f'raw."{name}"::TIMESTAMPTZ' if is_typed else f"instant('{name}', {text})"
-    if kind == "boolean":
-        return f"coalesce(TRY_CAST({text} AS BOOLEAN), refuse('{name}', {text}, 'true or false'))"
-    if kind == "string":
-        return text
-    if ours == "protocol":
-        text = f"replace(replace(upper({text}), 'TCP', '6'), 'UDP', '17')"
-    return f'raw."{name}"' if pa.types.is_integer(given) else f"whole('{name}', {text})"
-
-
 def _as_list(name: str, schema: pa.Schema) -> str:
     if name not in schema.names:
-        return "NULL::DOUBLE[]"
+        return "(NULL::DOUBLE[])"
     column, is_typed = f'raw."{name}"', pa.types.is_nested(schema.field(name).type)
     if name == "ppi_pkt_times":
         stamps = f"{column}::VARCHAR[]" if is_typed else f"items({column})"
@@ -211,4 +189,4 @@ def _as_list(name: str, schema: pa.Schema) -> str:
     if name == "ppi":
         rows = rf"regexp_extract_all({column}, '\[[^\[\]]*\]')"
         return f"list_transform({rows}, lambda r: numbers('{name}', r))"
-    return f"numbers('{name}', {column})"
+    return f"numbers('{name}', {column}::VARCHAR)"

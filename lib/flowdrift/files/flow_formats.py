@@ -16,12 +16,14 @@ class FlowFormat:
     columns: Mapping[str, tuple[str, ...]]
     """Our column, and the headings that it may have here."""
     lists: Mapping[str, str]
-    """`{x}` stands for the file's column x as a list of numbers."""
+    """`{x}` stands for the file's column x as a list of numbers, here and in `saw_syn`."""
     is_utc: bool = False
     """Whether times without a zone are UTC, and not the warehouse's own."""
     caveat: str = ""
     only_if: Mapping[str, str] = field(default_factory=dict)
     """A condition under which one of our columns means what ours does."""
+    saw_syn: str = "NULL"
+    """Whether a TCP record holds a SYN; NULL where the file does not tell."""
 
 
 def _each(values: str, directions: str, signed: str) -> str:
@@ -55,6 +57,7 @@ NFSTREAM = FlowFormat(
         "server_port": ("dst_port",),
         "protocol": ("protocol",),
         "server_name": ("requested_server_name",),
+        "inferred_name": ("requested_server_name",),
         "dpi_protocol": ("application_name",),
         # Its byte counts follow accounting_mode, so they are payload and not IP bytes.
         "packets": ("bidirectional_packets",),
@@ -74,7 +77,13 @@ NFSTREAM = FlowFormat(
     caveat="NFStream keeps retransmissions, and its empty packets use up slots, so these "
     "sequences may differ from those of `flowdrift ingest`.",
     # It fills the name from DNS, HTTP and DHCP too.
-    only_if={"server_name": "regexp_matches(dpi_protocol, '^(D?TLS|QUIC)')"},
+    only_if={
+        "server_name": "regexp_matches(dpi_protocol, '^(D?TLS|QUIC)')",
+        "inferred_name": "regexp_matches(dpi_protocol, '^HTTP')",
+    },
+    # Without statistical_analysis, a handshake shows as no payload up to the first answer.
+    saw_syn="coalesce({bidirectional_syn_packets}[1] > 0, "
+    "list_max({splt_ps}[: coalesce(list_position({splt_direction}, 1), 1)]) = 0)",
 )
 
 _CESNET_COLUMNS = {
@@ -103,6 +112,7 @@ IPFIXPROBE = FlowFormat(
     },
     is_utc=True,
     caveat="ipfixprobe lists 30 packets, and keeps retransmissions unless pstats has `skipdup`.",
+    saw_syn="{tcp_flags}[1] % 4 >= 2 OR coalesce({tcp_flags_rev}[1] % 4 >= 2, false)",
 )
 
 DATAZOO = FlowFormat(
@@ -113,6 +123,17 @@ DATAZOO = FlowFormat(
     {"lengths": _each("{ppi}[3]", "{ppi}[2]", "p[1] * p[2]"), "gaps": "{ppi}[1]"},
     is_utc=True,
 )
+
+# What gives away a meter's log that holds only totals.
+WITHOUT_LENGTHS = {
+    "Zeek": r"id[._]orig_h",
+    "Suricata": r"event_type.*(src|dest)_ip",
+    "nfdump": r"\A\x0c\xa5|\bsa,da,sp,dp\b|Date (first seen|flow start)|src[46]_addr|firstSeen,",
+    "NFStream without splt_analysis": r"bidirectional_first_seen_ms",
+    "ipfixprobe without pstats": r"(?i)\btime_first\b.*\bsrc_port\b",
+    "Argus": r"StartTime.*SrcAddr",
+    "CICFlowMeter": r"Flow Duration.*Fwd P",
+}
 
 FORMATS = (FLOWDRIFT, NFSTREAM, IPFIXPROBE, DATAZOO)
 

@@ -99,7 +99,9 @@ def _parse_rule(file: Location, written: str, match: str | None, label: str) -> 
 
 def read_flow_labels(file: Location, spellings: Spellings) -> pa.Table:
     """flow_id, label and from_queue. A row with no label is a question left unanswered."""
-    rows = read_sheet(file, {"flow_id": ("flow", "id"), "label": _LABEL_HEADINGS}, ["from_queue"])
+    rows = read_sheet(
+        file, {"flow_id": ("flow", "id"), "label": ("truth", *_LABEL_HEADINGS)}, ["from_queue"]
+    )
     rows = rows.filter(rows["label"].is_valid())
     if rows["flow_id"].null_count:
         label = rows.filter(rows["flow_id"].is_null())["label"][0]

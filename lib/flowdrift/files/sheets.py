@@ -1,15 +1,18 @@
-"""Reads CSV as people save it: any usual separator, a title above the header, ragged rows."""
+"""Reads Parquet, and CSV as people save it: any usual separator, a title above, ragged rows."""
 
 import codecs
 import csv
+import lzma
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 
 from flowdrift.errors import InputError
 from flowdrift.files.csv_output import FORMULA_START
@@ -18,7 +21,15 @@ from flowdrift.files.location import Location
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 24
+_PARQUET_BATCH_ROWS = 65_536
 _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PACKED_MAGIC = {
+    b"\x1f\x8b": ".gz",
+    b"\xfd7zXZ": ".xz",
+    b"BZh9": ".bz2",
+    b"\x28\xb5\x2f\xfd": ".zst",
+    b"\x04\x22\x4d\x18": ".lz4",
+}
 _UNIREC_TYPE = re.compile(
     r"^(u?int\d+|time|ipaddr|macaddr|string|bytes|float|double)\*? (?=[A-Z_]+$)"
 )
@@ -37,8 +48,25 @@ def read_head(file: Location) -> bytes:
     if kind != pa.fs.FileType.File:
         problem = "is a folder" if kind == pa.fs.FileType.Directory else "does not exist"
         raise InputError(f"{file} {problem}. Give the path of a file.")
-    with filesystem.open_input_stream(path) as stream:
-        return stream.read(_HEAD_BYTES)
+    with _unpacked(file) as stream:
+        head = stream.read(_HEAD_BYTES)
+    for magic, suffix in _PACKED_MAGIC.items():
+        if head.startswith(magic):
+            raise InputError(f"{file} is compressed. End its name in {suffix}, or unpack it.")
+    return head
+
+
+@contextmanager
+def _unpacked(file: Location) -> Iterator[pa.NativeFile]:
+    filesystem, path = file.arrow
+    with filesystem.open_input_stream(path) as stream:  # Arrow unpacks all but xz
+        is_xz = path.endswith(".xz")
+        try:
+            yield pa.PythonFile(lzma.open(stream), "r") if is_xz else stream  # noqa: SIM115
+        except (OSError, EOFError, lzma.LZMAError) as error:
+            if not path.endswith(tuple(_PACKED_MAGIC.values())):
+                raise
+            raise InputError(f"{file} cannot be unpacked: {error}. Copy it again.") from None
 
 
 @dataclass(frozen=True)
@@ -77,10 +105,9 @@ class Sheet:
             ragged.append(row.text)
             return "skip"
 
-        filesystem, path = self.file.arrow
-        try:
+        with _unpacked(self.file) as stream, self._explained():
             reader = pyarrow.csv.open_csv(
-                filesystem.open_input_stream(path),
+                stream,
                 pyarrow.csv.ReadOptions(
                     skip_rows=self.lines_before_data - 1,
                     skip_rows_after_names=1,
@@ -100,6 +127,11 @@ class Sheet:
             for batch in reader:
                 yield _tidy(pa.table(batch))
             yield _tidy(self._mend(ragged, wanted))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except (pa.ArrowInvalid, csv.Error) as error:
             if "UTF8" in str(error):
                 raise _not_utf8(self.file) from None
@@ -116,23 +148,58 @@ class Sheet:
             rows.append(dict(zip(self.columns, cells, strict=False)))
         return pa.Table.from_pylist(rows, pa.schema((name, pa.string()) for name in wanted))
 
-    def first_of(self, names: Sequence[str]) -> str | None:
-        return next((name for name in names if name in self.columns), None)
+
+class ParquetSheet:
+    """As a Sheet, but its values keep their types."""
+
+    def __init__(self, file: Location) -> None:
+        filesystem, path = file.arrow
+        try:
+            self._file = pq.ParquetFile(path, filesystem=filesystem)
+        except pa.ArrowInvalid:
+            raise InputError(f"{file} is Parquet, but cut short. Copy it again.") from None
+        self._headings = {column_name(name): name for name in self._file.schema_arrow.names}
+        self.columns = list(self._headings)
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[pa.Table]:
+        wanted = [name for name in wanted if name in self.columns]
+        headings = [self._headings[name] for name in wanted]
+        for batch in self._file.iter_batches(_PARQUET_BATCH_ROWS, columns=headings):
+            yield pa.table(batch).rename_columns(wanted)
+
+
+def open_sheet(
+    file: Location, is_header: Callable[[set[str]], bool], expected: str
+) -> Sheet | ParquetSheet:
+    if not read_head(file).startswith(b"PAR1"):
+        return Sheet.open(file, is_header, expected)
+    sheet = ParquetSheet(file)
+    if not is_header(set(sheet.columns)):
+        found = ", ".join(sheet.columns[:12])
+        raise InputError(f"{file} has the columns {found}, but needs {expected}.")
+    return sheet
+
+
+def find_headings(columns: Collection[str], others: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The heading of each column that is there: its own name, or the first of its `others`."""
+    present = {name: [h for h in (name, *more) if h in columns] for name, more in others.items()}
+    return {name: headings[0] for name, headings in present.items() if headings}
 
 
 def read_sheet(
     file: Location, required: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
 ) -> pa.Table:
-    """A whole small sheet. `required` maps each column to the other headings that it goes by."""
-    headings = {name: (name, *others) for name, others in required.items()}
-    sheet = Sheet.open(
+    """A whole small sheet as text. `required` maps each column to its other headings."""
+    sheet = open_sheet(
         file,
-        lambda columns: all(columns.intersection(names) for names in headings.values()),
+        lambda columns: len(find_headings(columns, required)) == len(required),
         "the columns " + " and ".join(required),
     )
-    found = {sheet.first_of(names) or name: name for name, names in headings.items()}
-    rows = pa.concat_tables(sheet.batches([*found, *optional]))
-    return rows.rename_columns([found.get(name, name) for name in rows.column_names])
+    headings = find_headings(sheet.columns, {**required, **dict.fromkeys(optional, ())})
+    text = pa.schema(dict.fromkeys(headings, pa.string()))
+    batches = sheet.batches(list(headings.values()))
+    named = (batch.rename_columns(text.names).cast(text) for batch in batches)
+    return pa.concat_tables([text.empty_table(), *named])
 
 
 def _not_utf8(file: Location) -> InputError:

@@ -34,6 +34,8 @@ class IngestSettings(Section):
     """Networks that hold no subscriber. A server there is stored in clear, whoever calls it."""
     ipv6_prefixes: dict[IPv6Network, PrefixLength] = Field(default={})
     """How long one subscriber's prefix is, as `{ "2001:db8::/32" = 56 }`. Elsewhere it is 64."""
+    subscriber_map: str | None = None
+    """A file or folder of who held which address and ports when, as RADIUS and CGNAT log it."""
     idle_timeout_s: int = Field(default=120, ge=1, le=3600)
     """Silence after which a flow has ended, and further packets begin another."""
     settle_minutes: float = Field(default=10, ge=0)

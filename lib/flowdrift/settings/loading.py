@@ -20,6 +20,7 @@ _PATH_SETTINGS = (
     ("key_file",),
     ("label", "rules"),
     ("alerts", "prometheus_file"),
+    ("ingest", "subscriber_map"),
     ("ingest", "sources", "path"),
 )
 

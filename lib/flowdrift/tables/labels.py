@@ -57,4 +57,24 @@ APP_CATEGORIES = Table(
     key=("app",),
 )
 
-TABLES = (LABELS, NAME_RULES, APP_CATEGORIES)
+SUBSCRIBER_LEASES = Table(
+    name="subscriber_leases",
+    comment="One row for each row of the operator's subscriber maps: who held an address when.",
+    columns=(
+        Column("source", "string", "Digest of the path of the map's file."),
+        Column("row", "bigint", "The row in that file, from 1 below the header."),
+        Column("day", "date", "UTC date of end_time; 9999-12-31 while the lease is open."),
+        Column("sensor", "string", "The one tap at which it holds; NULL for all.", nullable=True),
+        Column("address", "bigint", "Keyed digest of the address or prefix."),
+        Column("prefix_length", "int", "Among 128 bits, so 128 for one IPv4 address."),
+        Column("first_port", "int", "Lowest port of the lease."),
+        Column("last_port", "int", "Highest port of the lease."),
+        Column("start_time", "timestamp", "When it began."),
+        Column("end_time", "timestamp", "The first moment after it.", nullable=True),
+        Column("client", "string", "Keyed pseudonym of the subscriber, as in `flows`."),
+    ),
+    key=("source", "row"),
+    partition_by=("day", "source"),
+)
+
+TABLES = (LABELS, NAME_RULES, APP_CATEGORIES, SUBSCRIBER_LEASES)

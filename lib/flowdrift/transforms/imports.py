@@ -14,7 +14,10 @@ def identified(incoming: DataFrame, stored: DataFrame) -> DataFrame:
     Shuffling whole flows is costly, so only those are compared whose id comes up again.
     """
     made = F.col("flow_id").isNull()
-    flows = incoming.withColumns({"is_made": made, "flow_id": F.coalesce("flow_id", _digest())})
+    former = ["former_id"] if "former_id" in incoming.columns else []
+    flows = incoming.withColumns(
+        {"is_made": made, "flow_id": F.coalesce("flow_id", *former, _digest())}
+    )
     flows = flows.withColumn("stem", _stem())
     stems = flows.groupBy("stem").agg((F.count("*") > 1).alias("repeats"))
     is_stored = stems.join(stored.select(_stem().alias("stem")), "stem", "left_semi")
@@ -30,6 +33,34 @@ def identified(incoming: DataFrame, stored: DataFrame) -> DataFrame:
         stored.join(contested, _stem() == F.col("stem"), "left_semi"),
     )
     return alone.join(contested, "stem", "left_anti").unionByName(compared.localCheckpoint())
+
+
+def with_former_ids(incoming: DataFrame, stored: DataFrame) -> DataFrame:
+    """With the `former_id` of flows that were stored when their ends were hidden otherwise.
+
+    A made id depends on the pseudonyms, and those on the release, the settings and the map.
+    """
+    shape = F.xxhash64(_likeness(), "client_port", "server_port").alias("shape")
+    new = incoming.where(F.col("flow_id").isNull()).select(
+        shape, _digest().alias("made_id"), "client", "whole_address", "server_ip"
+    )
+    old = stored.where(F.col("flow_id").rlike(f"^[0-9a-f]{{{_DIGEST_LENGTH}}}$")).select(
+        shape, "flow_id", F.col("client").alias("old_client"), F.col("server_ip").alias("old_ip")
+    )
+    is_same_client = F.col("old_client").eqNullSafe(F.col("client")) | (
+        F.col("old_client") == F.col("whole_address")
+    )
+    is_clear, was_clear = (F.col(name).rlike("[.:]") for name in ("server_ip", "old_ip"))
+    may_be_same_server = F.col("old_ip").eqNullSafe(F.col("server_ip")) | (is_clear != was_clear)
+    matches = new.join(old, "shape").where(is_same_client & may_be_same_server)
+    former = matches.groupBy("made_id").agg(
+        F.min("flow_id").alias("former_id"),
+        F.some(F.col("flow_id") == F.col("made_id")).alias("same"),
+    )
+    former = former.where(~F.col("same")).drop("same").localCheckpoint()
+    if former.isEmpty():
+        return incoming
+    return incoming.withColumn("made_id", _digest()).join(former, "made_id", "left").drop("made_id")
 
 
 def _digest() -> Column:

@@ -11,6 +11,7 @@ from flowdrift.capture.pseudonyms import Pseudonyms
 from flowdrift.errors import SettingsError, WarehouseError
 from flowdrift.files.location import Location
 from flowdrift.settings import Settings
+from flowdrift.warehouse.subscribers import stored_leases
 
 KEY_VARIABLE = "FLOWDRIFT_PSEUDONYM_KEY"
 KEY_FILE = "_secrets/pseudonym.key"
@@ -124,4 +125,4 @@ def open_pseudonyms(
             raise
         log.warning("This account lacks the pseudonym key, so ids differ from the warehouse's.")
         key = secrets.token_bytes(_KEY_BYTES)
-    return Pseudonyms.of(key, settings.ingest)
+    return Pseudonyms.of(key, settings.ingest, stored_leases(warehouse))

@@ -2,6 +2,7 @@ import pyarrow as pa
 import pytest
 
 from flowdrift.capture import ndpi_lists
+from flowdrift.policy.labels.background import is_background
 from flowdrift.policy.labels.labeller import Labeller
 from flowdrift.policy.labels.name_rules import NameRules, Rule
 from flowdrift.policy.labels.suggestions import NameCount, draft_rules
@@ -78,3 +79,16 @@ def test_drafts_split_a_domain_only_where_it_holds_several_apps():
         ("drive.google.com", "googledrive", 90),
         ("*.shop.co.uk", "shop", 60),
     ]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "sizes", "expected"),
+    [
+        ("Reddit", [1, 9, 99, 1], [False, True, True, False]),
+        ("forum", [9, 1, 99, 1], [False, True, True, False]),
+        ("bank", [1, 1, 99, 9], [True, True, True, False]),
+    ],
+)
+def test_other_apps_in_a_recording_are_background(recorded, sizes, expected):
+    apps = pa.array(["reddit", "playstore", "ads_and_analytics", None])
+    assert is_background(apps, pa.chunked_array([sizes]), recorded).to_pylist() == expected

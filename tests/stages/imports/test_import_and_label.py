@@ -15,6 +15,7 @@ from flowdrift.tables.labels import LABELS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.transforms.labels import held_out, winning_labels
 from flowdrift.warehouse.rule_sets import categories
+from flowdrift.warehouse.staleness import retirement_stage
 from flowdrift.warehouse.store import Warehouse
 from tests.snapshots import snapshot
 
@@ -74,6 +75,29 @@ def test_a_made_id_is_the_same_flow_when_a_file_names_it(cli, tmp_path):
     (tmp_path / "named.csv").write_text(f"flow_id,start_time,sizes\n{twice}-2,{rows[1]}\n")
     cli("import", "named.csv", "plain.csv", "--sensor", "north", "--warehouse", "other")
     assert sorted(Warehouse.open("other").read(FLOWS)["flow_id"].to_pylist()) == ids
+
+
+def test_a_file_imported_again_under_other_pseudonyms_adds_nothing(cli, tmp_path):
+    row = "2025-03-01,2001:db8:1::5,2001:db8:2::9,100\n"
+    (tmp_path / "flows.csv").write_text(f"start_time,client_ip,server_ip,sizes\n{row}{row}")
+    as_in_0_2_0 = '[ingest]\nipv6_prefixes = { "::/0" = 128 }\nserver_networks = ["::/0"]'
+    (tmp_path / "old.toml").write_text(as_in_0_2_0)
+    assert cli("import", "flows.csv", "--config", "old.toml", "--json").json["flows_added"] == 2
+    assert cli("import", "flows.csv", "--json").json["flows_known"] == 2
+
+
+def test_flows_of_the_future_and_of_retired_days_are_set_aside(cli, context, tmp_path):
+    with context.ledger.attempt(retirement_stage(FLOWS), [date(2025, 2, 1)]):
+        pass
+    times = ["2025-02-01", "2025-03-01", "2099-03-01", "2099-03-01"]
+    (tmp_path / "flows.csv").write_text("start_time,sizes\n" + "".join(f"{t},5\n" for t in times))
+    imported = cli("import", "flows.csv", "--json")
+
+    assert (imported.status, list(context.warehouse.rows_by_day(FLOWS))) == (3, [date(2025, 3, 1)])
+    assert imported.json["set_aside"] == [
+        {"day": "2025-02-01", "flows": 1, "why": "retired"},
+        {"day": "2099-03-01", "flows": 2, "why": "future"},
+    ]
 
 
 def test_rules_are_replaced_whole_and_leave_given_labels_alone(cli, tmp_path):

@@ -3,16 +3,23 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.fs as pafs
 
+from flowdrift.capture.local import FLOW_ROWS
 from flowdrift.errors import InputError
 from flowdrift.files.location import Location
+from flowdrift.policy.labels.background import is_background
+from flowdrift.policy.labels.labeller import Labeller
+from flowdrift.policy.labels.name_rules import NameRules
 from flowdrift.settings.capture import Source
 from flowdrift.stages.context import Context
-from flowdrift.stages.imports.exports import add_flows, with_columns
+from flowdrift.stages.imports.exports import add_flows
+from flowdrift.stages.imports.staging import with_columns
 from flowdrift.stages.ingest.flows import read_captures
 from flowdrift.stages.ingest.summary import describe_captures
 from flowdrift.stages.outcome import Outcome
+from flowdrift.warehouse.rule_sets import catalogue
 
 
 def app_folders(folder: Location) -> dict[str, Location]:
@@ -31,18 +38,21 @@ def app_folders(folder: Location) -> dict[str, Location]:
 
 def run(context: Context, apps: dict[str, Location], sensor: str) -> Outcome:
     captures = []
+    by_catalogue = Labeller(NameRules(()), catalogue())
 
     def flows_of(app: str) -> Iterator[pa.Table]:
         metered = read_captures(context.settings, [Source(path=str(apps[app]), sensor=sensor)])
         captures.extend(metered.captures)
-        for batch in metered.batches():
-            flows = pa.table(batch)
-            # The test phone is no subscriber. As one client, all or none of it would be held out.
-            nobody = pa.nulls(flows.num_rows, pa.string())
-            yield with_columns(flows, label=pa.repeat(app, flows.num_rows), client=nobody)
+        flows = pa.Table.from_batches(metered.batches(), FLOW_ROWS)
+        is_others = is_background(by_catalogue.labels_of(flows), flows["bytes"], app)
+        # The test phone is no subscriber. As one client, all or none of it would be held out.
+        nobody = pa.nulls(flows.num_rows, pa.string())
+        yield with_columns(flows, label=pc.if_else(is_others, None, app), client=nobody)
 
     added = add_flows(context, map(flows_of, apps))
     outcome = describe_captures(captures)
     outcome.lines = added.lines + outcome.lines
     outcome.facts |= added.facts
+    outcome.tables |= added.tables
+    outcome.exit_status = max(outcome.exit_status, added.exit_status)
     return outcome

@@ -18,6 +18,7 @@ from flowdrift.warehouse.rule_sets import (
     put_in_force,
     rules_in_force,
 )
+from flowdrift.warehouse.staleness import Basis
 
 STAGE = "label"
 
@@ -29,15 +30,16 @@ def rules_version(context: Context) -> str | None:
 
 def due_days(context: Context, days: DayRange) -> list[date]:
     version = rules_version(context)
-    return list(_due(context, days, version)) if version else []
+    return _due(context, days, version) if version else []
 
 
-def _due(context: Context, days: DayRange, version: str) -> dict[date, str]:
-    ledger = context.ledger
-    inputs = {day: f"{ledger.revision(day, FLOWS)} {version}" for day in context.flow_days(days)}
-    return {
-        d: text for d, text in inputs.items() if days.redo or not ledger.is_current(STAGE, d, text)
-    }
+def _basis(version: str) -> Basis:
+    return Basis(tables=(FLOWS,), facts={"rules_version": version})
+
+
+def _due(context: Context, days: DayRange, version: str) -> list[date]:
+    present = context.flow_days(days)
+    return present if days.redo else context.staleness.stale_days(STAGE, present, _basis(version))
 
 
 def run(context: Context, days: DayRange, rules_file: Location | None = None) -> Outcome:
@@ -53,13 +55,13 @@ def run(context: Context, days: DayRange, rules_file: Location | None = None) ->
 
     from flowdrift.stages.label.spark import replace_rule_labels
 
-    with context.ledger.attempt(STAGE, due, [LABELS]) as attempt:
+    with context.staleness.attempt(STAGE, due, _basis(version), [LABELS]) as attempt:
         by_day = replace_rule_labels(context, due)
         attempt.counts.update({day: {"labels": by_day[day]} for day in due})
     total = by_day.total()
     return Outcome(
         [f"The rules {version} labelled {counted(total, 'flow')} on {counted(len(due), 'day')}."],
-        facts={"rules_version": version, "days": list(due), "labels": total},
+        facts={"rules_version": version, "days": due, "labels": total},
     )
 
 
