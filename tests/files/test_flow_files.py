@@ -74,6 +74,13 @@ def test_an_ambiguous_or_wrong_value_is_refused(read_text, row, complaint):
         read_text(f"start_time;sizes;gaps_ms;bytes\n{row}\n")
 
 
+def test_an_id_that_is_a_five_tuple_is_refused(read_text):
+    header = "flow_id,client_ip,start_time,sizes\n"
+    assert read_text(f"{header}v1.2.3.4,10.0.0.1,2025-03-01,5\n")[0]["flow_id"] == "v1.2.3.4"
+    with pytest.raises(InputError, match="stored in clear"):
+        read_text(f"{header}10.0.0.1-203.0.113.9-50000-443-6,10.0.0.1,2025-03-01,5\n")
+
+
 def test_a_number_that_pandas_or_r_marks_as_missing_is_null(read_text):
     (flow,) = read_text("start_time,sizes,bytes,packets,server_port\n2025-03-01,5,NaN,NA,443.0\n")
     assert (flow["bytes"], flow["packets"], flow["server_port"]) == (None, None, 443)

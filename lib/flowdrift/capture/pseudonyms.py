@@ -241,7 +241,9 @@ class Pseudonyms:
 
     def _are_public(self, addresses: list[bytes]) -> np.ndarray:
         services = map(service_of_address, addresses)
-        is_listed = np.array([bool(s) and s.name not in _RUN_FROM_HOMES for s in services], bool)
+        is_listed = np.array(
+            [s is not None and s.name not in _RUN_FROM_HOMES for s in services], np.bool_
+        )
         return is_listed | inside(addresses, (*self.server_networks, *_GROUP_ADDRESSES))
 
     def _hide_names(
@@ -252,10 +254,10 @@ class Pseudonyms:
         suspect = pc.match_substring_regex(found, MAY_HOLD_ADDRESS).take(rows).fill_null(False)
         columns = (column.filter(suspect).to_pylist() for column in (names, servers, is_clear))
         cases = list(zip(*columns, strict=True))
-        hidden = {case: self._hide_name(*case, sensor) for case in set(cases)}
+        hidden = {case: self._hide_name(sensor, *case) for case in set(cases)}
         return pc.replace_with_mask(names, suspect, pa.array(map(hidden.get, cases), pa.string()))
 
-    def _hide_name(self, name: str, server: bytes | None, is_clear: bool, sensor: str) -> str:
+    def _hide_name(self, sensor: str, name: str, server: bytes | None, is_clear: bool) -> str:
         if not (found := readings(name)):
             return name
         addresses = [reading.address for reading in found]

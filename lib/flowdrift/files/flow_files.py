@@ -112,6 +112,11 @@ class FlowFile:
                     continue
                 if flows["start_time"].null_count:
                     raise InputError(f"{self.file} has a flow with no start time. Fill it in.")
+                if _an_id_holds_an_address(flows):
+                    raise InputError(
+                        f"A flow_id in {self.file} spells its flow's addresses, and would be "
+                        "stored in clear. Remove that column, or give other ids."
+                    )
                 if self.format is DATAZOO:
                     self._check_data_frame(raw.schema, flows)
                 if self.format is NFSTREAM:
@@ -175,6 +180,16 @@ class FlowFile:
             tidied[name] = f"CASE WHEN {condition} THEN {tidied[name]} END"
         replaced = ", ".join(f"{value} AS {name}" for name, value in tidied.items())
         return f"SELECT * REPLACE ({replaced}) FROM (SELECT {typed} FROM raw)"
+
+
+def _an_id_holds_an_address(flows: pa.Table) -> bool:
+    suspects = flows.filter(pc.match_substring_regex(flows["flow_id"], r"\d\.\d+\.\d+\.\d|:.*:"))
+    ends = ("client", "client_ip", "server_ip")
+    return any(
+        row[end] and re.search(r"\.\d+\.|:.*:", row[end]) and row[end] in row["flow_id"]
+        for row in suspects.select(["flow_id", *ends]).to_pylist()
+        for end in ends
+    )
 
 
 def _as_list(name: str, schema: pa.Schema) -> str:

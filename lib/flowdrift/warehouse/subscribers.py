@@ -62,7 +62,7 @@ def note_naming(warehouse: Warehouse, settings: IngestSettings, scopes: set[Scop
 
 
 def _has_ipv6(warehouse: Warehouse, day: date) -> bool:
-    is_ipv6 = pc.match_substring(pc.field("server_ip"), ":")
+    is_ipv6 = pc.match_substring_regex(pc.field("server_ip"), "[:-]")  # in clear, or hidden
     return warehouse.dataset(FLOWS, [day]).head(1, ["server_ip"], filter=is_ipv6).num_rows > 0
 
 

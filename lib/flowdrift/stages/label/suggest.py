@@ -13,7 +13,7 @@ from flowdrift.errors import MissingInputError, SettingsError
 from flowdrift.files.csv_output import write_csv
 from flowdrift.files.label_files import as_on_the_wire
 from flowdrift.policy.labels.labeller import Labeller
-from flowdrift.policy.labels.name_rules import NameRules
+from flowdrift.policy.labels.name_rules import NameRules, Rule
 from flowdrift.policy.labels.suggestions import (
     NameCount,
     Suggestion,
@@ -105,7 +105,7 @@ def _rows(
     for suggestion in suggestions:
         app_bytes[suggestion.rule.label] += suggestion.bytes
     ordered = sorted(suggestions, key=lambda s: (-app_bytes[s.rule.label], s.rule.label))
-    entries = [
+    entries: list[tuple[Rule, Mapping[str, object]]] = [
         *((rule, {"basis": "in force"}) for rule in in_force.labelling),
         *((s.rule, {"bytes": s.bytes, "flows": s.flows, "basis": s.basis}) for s in ordered),
     ]

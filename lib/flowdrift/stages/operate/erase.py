@@ -89,8 +89,8 @@ def _find(context: Context, holding: list[Table], traces: Traces) -> DataFrame:
         if "client" in table.column_names:
             flow_id = F.col("flow_id") if "flow_id" in table.column_names else F.lit(None)
             more = ("sensor", "server_ip", *NAME_COLUMNS) if table is FLOWS else ()
-            columns = flow_id.cast("string").alias("flow_id"), "client", *more
-            found.append(context.frames.read(table).select(*columns).mapInArrow(search, _FOUND))
+            rows = context.frames.read(table).withColumn("flow_id", flow_id.cast("string"))
+            found.append(rows.select("flow_id", "client", *more).mapInArrow(search, _FOUND))
     return reduce(DataFrame.union, found).localCheckpoint()
 
 
