@@ -28,4 +28,5 @@ with DAG(
     catchup=False,  # one night does all the days that were missed
     max_active_runs=1,
 ) as dag:
-    job("nightly") >> job("maintain")
+    # As a teardown, it runs after a failed night too, and does not hide that failure.
+    job("nightly") >> job("maintain").as_teardown(on_failure_fail_dagrun=True)

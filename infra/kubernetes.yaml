@@ -1,8 +1,9 @@
 # The driver runs in the CronJob's pod and starts its own executors. Make these two first:
 #   kubectl create configmap flowdrift --from-file=conf/
 #   kubectl create secret generic flowdrift --from-env-file=FILE
-# FILE sets AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL
-# and, if wanted, FLOWDRIFT_WEBHOOK_URL.
+# FILE sets AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL,
+# FLOWDRIFT_PSEUDONYM_KEY (`openssl rand -hex 32`; a pod keeps no key) and, if wanted,
+# FLOWDRIFT_WEBHOOK_URL.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -36,6 +37,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 0 # the next night catches up
+      activeDeadlineSeconds: 79200 # 22 hours
       template:
         spec:
           serviceAccountName: flowdrift
@@ -44,6 +46,7 @@ spec:
             - name: driver
               image: flowdrift:0.2.0
               args:
+                - /opt/flowdrift/infra/night.sh
                 - spark-submit
                 - --master=k8s://https://kubernetes.default.svc
                 - --properties-file=/etc/flowdrift/spark-defaults.conf
@@ -58,9 +61,8 @@ spec:
                 - --conf=spark.executor.resource.gpu.vendor=nvidia.com
                 - --conf=spark.executor.resource.gpu.discoveryScript=/opt/flowdrift/infra/find_gpus.sh
                 - --conf=spark.task.resource.gpu.amount=0.25
-                - /opt/flowdrift/jobs/nightly.py
-                - --config=/etc/flowdrift/flowdrift.toml
               env:
+                - {name: FLOWDRIFT_CONFIG, value: /etc/flowdrift/flowdrift.toml}
                 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
                 - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
                 - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

@@ -8,46 +8,50 @@ import os
 import signal
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
-
-from deltalake import DeltaTable
+from unittest.mock import patch
 
 from flowdrift.cli import main
 from flowdrift.files.location import Location
-from flowdrift.tables.history import RUNS
-from flowdrift.warehouse.frames import Frames
-from flowdrift.warehouse.store import Warehouse
-
-seen_file = Path(sys.argv[1])
-writes = Counter()
+from flowdrift.warehouse import commits
+from flowdrift.warehouse.ledger import Ledger
 
 
-def die_after(owner, method, describe):
-    original = getattr(owner, method)
+@contextmanager
+def after_a_new_write(seen_file, die):
+    """Every commit to Delta ends in `_make_durable`; all other records use `write_bytes`."""
+    writes, has_died = Counter(), []
 
-    def doomed(self, *arguments, **options):
-        original(self, *arguments, **options)  # none of these returns anything
-        what = describe(self, *arguments)
-        writes[what] += 1
-        point, seen = f"{what} #{writes[what]}", seen_file.read_text().splitlines()
-        if point not in seen:
-            seen_file.write_text("\n".join([*seen, point]))
-            os.killpg(0, signal.SIGKILL)
+    def watched(owner, name, describe):
+        original = getattr(owner, name)
 
-    setattr(owner, method, doomed)
+        def write(target, *arguments, **options):
+            original(target, *arguments, **options)
+            if has_died or (what := describe(target)) == "runs":  # Ledger.save tells those apart
+                return
+            writes[what] += 1
+            point, seen = f"{what} #{writes[what]}", seen_file.read_text().splitlines()
+            if point not in seen:
+                seen_file.write_text("\n".join([*seen, point]))
+                has_died.append(point)
+                die()
+
+        return patch.object(owner, name, write)
+
+    with (
+        watched(commits, "_make_durable", lambda folder: Path(folder.path).name),
+        watched(Location, "write_bytes", lambda file: Path(file.path).name),
+        watched(Ledger, "save", _newest_entry),
+    ):
+        yield
 
 
-def table_written(_, table, rows, *rest):
-    if table is RUNS:
-        return f"runs: {rows[-1]['stage']} {rows[-1]['outcome']}"
-    return table.name
+def _newest_entry(ledger):
+    run = max(ledger.runs, key=lambda run: run.finished_at or run.started_at)
+    return f"runs: {run.stage} {run.outcome}"
 
 
-for method in ("append", "replace", "upsert", "delete"):
-    die_after(Warehouse, method, table_written)
-for method in ("append", "replace", "upsert"):
-    die_after(Frames, method, table_written)
-die_after(DeltaTable, "create_write_transaction", lambda table, *_: Path(table.table_uri).name)
-die_after(Location, "write_bytes", lambda file, _: Path(file.path).name)
-
-sys.exit(main(sys.argv[2:]))
+if __name__ == "__main__":
+    with after_a_new_write(Path(sys.argv[1]), lambda: os.killpg(0, signal.SIGKILL)):
+        sys.exit(main(sys.argv[2:]))

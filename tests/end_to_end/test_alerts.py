@@ -13,6 +13,7 @@ from flowdrift.stages import nightly
 from flowdrift.stages.context import Context
 from flowdrift.stages.operate import status
 from flowdrift.tables.drift import SENSOR_COUNTS
+from flowdrift.warehouse.ledger import Ledger
 from flowdrift.warehouse.store import Warehouse
 from tests.end_to_end.conftest import SCENARIO
 
@@ -51,6 +52,25 @@ def test_a_missing_tap_fails_the_night_and_is_reported(nights, webhook, configur
     assert cli("nightly").status == cli("status").status == 0
     readings = gauges(tmp_path / "night.prom")
     assert (readings["flowdrift_night_failed"], readings["flowdrift_promotions"]) == (0, 2)
+
+
+def test_a_failure_that_could_not_be_told_and_a_killed_night_are_told_by_the_next(
+    nights, webhook, configure, cli
+):
+    webhook.answer = 503
+    configure("[[ingest.sources]]\npath = 'unmounted'\nsensor = 'north'")
+    cli("nightly")
+    ledger = Ledger(Warehouse.open(nights))
+    ledger.latest("nightly").outcome = "started"
+    ledger.save()
+
+    webhook.answer = 200
+    configure("")
+    cli("nightly")
+    cli("nightly")
+
+    missed, killed = (alert["text"] for alert in webhook.alerts if alert["event"] == "failure")
+    assert ("north" in missed, "was killed" in killed) == (True, True)
 
 
 @pytest.mark.parametrize("code", [301, 302, 303, 307])

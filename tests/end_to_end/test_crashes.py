@@ -20,10 +20,20 @@ from flowdrift.synthetic.traffic import Scenario
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.warehouse.registry import Registry
 from flowdrift.warehouse.store import Warehouse
+from tests.end_to_end.doomed import after_a_new_write
 from tests.snapshots import differing_tables, snapshot
 
-SCENARIO = Scenario(day_count=2, update_on=2, clients=200)
-FLOWS_A_DAY = 1400
+SCENARIO = Scenario(day_count=2, update_on=2, clients=120)
+QUICK = """
+[train]
+min_steps = 60
+[evolve]
+when = "always"
+min_steps = 20
+rounds = 1
+[gate]
+enabled = false
+"""
 DRIVER, JVM, WORKER = "nightly", "--add-opens", "pyspark.daemon"  # words of their commands
 
 
@@ -32,7 +42,7 @@ def clean(spark, tmp_path_factory):
     """The settings, the warehouse before a night that evolves, and the tables after that night."""
     folder = tmp_path_factory.mktemp("crashes")
     config = demo.prepare(folder)
-    config.write_text(config.read_text() + '[evolve]\nwhen = "always"')
+    config.write_text(config.read_text() + QUICK)
     first, second = write_samples(SCENARIO, folder)
     shutil.copy(first, folder / "inbox")
     assert main(["nightly", "--config", str(config)]) == 0
@@ -48,7 +58,13 @@ class Night:
     def __init__(self, clean, folder):
         config, evening, self._expected = clean
         self.folder = shutil.copytree(evening, folder / "warehouse")
-        self.arguments = ["nightly", "--config", str(config), "--warehouse", str(self.folder)]
+        self._config = config
+        both = (evening, evening.with_name("warehouse"))
+        self._scored = [Warehouse.open(each).rows_by_day(PREDICTIONS) for each in both]
+
+    @property
+    def arguments(self):
+        return ["nightly", "--config", str(self._config), "--warehouse", str(self.folder)]
 
     def start(self, *program):
         command = [*(program or ["flowdrift"]), *self.arguments]
@@ -56,7 +72,9 @@ class Night:
 
     def assert_readers_see_whole_things(self):
         warehouse = Warehouse.open(self.folder)
-        assert set(warehouse.rows_by_day(PREDICTIONS).values()) == {FLOWS_A_DAY}
+        # A day is as it was that evening or as the night leaves it.
+        for day, rows in warehouse.rows_by_day(PREDICTIONS).items():
+            assert rows in [scored.get(day) for scored in self._scored]
         registry = Registry(warehouse)
         assert all(registry.weights(model) for model in registry.models.values())
 
@@ -77,6 +95,29 @@ def test_killed_after_every_write(clean, tmp_path):
         night.assert_readers_see_whole_things()
     print(f"{kills} kills:\n{seen.read_text()}")
     assert (run.returncode, kills > 20) == (0, True), errors
+    night.assert_as_if_clean()
+
+
+@pytest.mark.slow
+def test_taken_up_from_the_files_as_they_stood_after_every_write(clean, tmp_path):
+    """What the kills above leave, without a new JVM for each: the one to run after a change."""
+    night, seen, stops = Night(clean, tmp_path), tmp_path / "seen", []
+    seen.touch()
+
+    def stop():
+        # The run goes on to tidy up, which a killed one cannot; so the next gets a copy.
+        stops.append(shutil.copytree(night.folder, tmp_path / f"stop-{len(stops)}"))
+        raise KeyboardInterrupt
+
+    while True:
+        with after_a_new_write(seen, stop):
+            status = main(night.arguments)
+        if stops[-1] == night.folder:
+            break
+        night.folder = stops[-1]
+        night.assert_readers_see_whole_things()
+    print(f"{len(stops)} stops:\n{seen.read_text()}")
+    assert (status, len(stops) > 20) == (0, True)
     night.assert_as_if_clean()
 
 

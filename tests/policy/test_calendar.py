@@ -32,4 +32,5 @@ def test_a_feed_that_resumes_shrinks_or_loses_sensors_still_moves_on():
 
     assert newest(*usual, (90, 9000, "abc")) == 90
     assert newest(*usual, (7, 3000, "a")) == 7
+    assert newest((0, 90_000, "i"), (30, 800, "a")) == 30
     assert newest(*usual, *((n, 20, "a") for n in range(7, 12))) == 11

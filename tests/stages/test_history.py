@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flowdrift.stages import drift_window
+from flowdrift.stages import drift_window, nightly
 from flowdrift.stages.context import DayRange
 from flowdrift.stages.infer import infer
 from flowdrift.stages.operate import maintain
@@ -106,6 +106,17 @@ def test_the_first_minutes_of_a_day_do_not_tie_it_to_tonights_model(judged):
     assert NEXT not in finished()
     add(judged, FLOWS, moved(NEXT, 20, hour=15))
     assert NEXT in finished()
+
+
+def test_a_sensor_that_cannot_be_reached_fails_the_night_but_not_its_evolution(judged, tmp_path):
+    sources = [{"path": str(tmp_path / "unmounted"), "sensor": "south"}]
+    quick = {"min_steps": 10, "epochs": 2, "rounds": 1}
+    context = opened(judged.settings.warehouse, ingest={"sources": sources}, evolve=quick)
+
+    night = nightly.run(context)
+
+    assert (night.exit_status, len(night.facts["failures"])) == (1, 1)
+    assert [model.last_day for model in context.registry.models.values()] == [LEARNED, UPDATED]
 
 
 def truncate(content):

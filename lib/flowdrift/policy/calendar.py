@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 _DAY = timedelta(days=1)
 _DAYS_COMPARED = 7
 _THIN_SHARE = 0.1
+_FLOWS_OF_A_FEED = 500
 
 
 def last_closed_day(now: datetime, time_zone: str, lateness_hours: float) -> date:
@@ -34,6 +35,9 @@ def newest_delivered_day(
     for place in range(len(days) - 1, 0, -1):
         day, before = days[place], days[max(0, place - _DAYS_COMPARED) : place]
         is_thin = flows[day] < _THIN_SHARE * median(flows[earlier] for earlier in before)
+        if is_thin and flows[day] >= _FLOWS_OF_A_FEED and day in sensors:
+            # New sensors, such as a first tap after a large import, have no usual size.
+            is_thin = any(set(sensors[day]) & set(sensors.get(earlier, ())) for earlier in before)
         usual_sensors = median(len(sensors.get(earlier, ())) for earlier in before)
         has_few = day in sensors and len(sensors[day]) < usual_sensors / 2
         if not (is_thin or (has_few and day - before[-1] > _DAY)):

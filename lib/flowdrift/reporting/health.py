@@ -78,7 +78,7 @@ class Health:
             more = f" So are {len(files) - 1:,} more files." if files[1:] else ""
             yield Trouble("damaged_files", files[0] + more, files[1:])
         if self.days_behind:
-            text = f"The feed has stopped: no day after {self.newest_day} has been delivered."
+            text = f"The feed has stopped: no day after {self.newest_day} has come in full."
             yield Trouble("feed_stopped", f"{text} Check that captures or exports still arrive.")
         if self.silent_sensors:
             sensors = [

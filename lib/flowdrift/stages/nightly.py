@@ -76,6 +76,7 @@ class _Night:
 
 
 def run(context: Context, now: datetime | None = None) -> Outcome:
+    announce.earlier_failures(context)
     night = _Night(context)
     with context.ledger.attempt(NIGHTLY, [None]) as attempt:
         finished = night.work(now or datetime.now(UTC))

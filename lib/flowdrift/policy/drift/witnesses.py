@@ -71,7 +71,9 @@ class Evidence:
         sums = np.zeros((2, len(labels), CLIENT_GROUPS))
         weights = np.ones((len(rows), 1))
         if self.weights is not None:
-            weights[:, 0] = [self.weights.get(name, 0) for name in rows["sensor"].to_pylist()]
+            sensors = pc.index_in(rows["sensor"], pa.array(self.weights.keys(), pa.string()))
+            known = np.array([*self.weights.values(), 0])
+            weights[:, 0] = known[sensors.fill_null(-1).to_numpy()]
         for total, column in zip(sums, ("flows", "doubt"), strict=True):
             values = pc.list_flatten(rows[column]).to_numpy()
             np.add.at(total, index, values.reshape(-1, CLIENT_GROUPS) * weights)
