@@ -77,7 +77,8 @@ def ensure_table(where: Location, schema: pa.Schema, **details: Any) -> DeltaTab
             commit_properties=CommitProperties(max_commit_retries=0),
             **details,
         )
-        _make_durable(where, made.version() - 1)
+        if made.version() == 0:
+            _make_durable(where, after_version=-1)
         return made
     return DeltaTable(where.delta_uri, storage_options=where.delta_options)
 

@@ -111,7 +111,7 @@ def _compact(context: Context, table: Table) -> int:
     small = [path for path, size in files if size < _SMALL_FILE_BYTES]
     if max(Counter(path.rpartition("/")[0] for path in small).values(), default=0) < 2:
         return 0
-    if "flow_id" in table.column_names:  # it grows with traffic
+    if {"flow_id", "client"} & set(table.column_names):  # it grows with traffic
         context.frames.compact(table)
     else:
         commits.compact(context.warehouse, table)
