@@ -5,7 +5,7 @@ from flowdrift.capture import ndpi_lists
 from flowdrift.policy.labels.background import is_background
 from flowdrift.policy.labels.labeller import Labeller
 from flowdrift.policy.labels.name_rules import NameRules, Rule
-from flowdrift.policy.labels.suggestions import NameCount, draft_rules
+from flowdrift.policy.labels.suggestions import NameCount, Visits, draft_rules, group_into_apps
 from flowdrift.settings.labels import LabelSettings
 from flowdrift.warehouse.rule_sets import catalogue, complete_rules
 
@@ -92,3 +92,19 @@ def test_drafts_split_a_domain_only_where_it_holds_several_apps():
 def test_other_apps_in_a_recording_are_background(recorded, sizes, expected):
     apps = pa.array(["reddit", "playstore", "ads_and_analytics", None])
     assert is_background(apps, pa.chunked_array([sizes]), recorded).to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    ("app", "app_visits", "both", "label"),
+    [
+        ("reddit", 20, 9, "reddit"),
+        ("reddit", 20, 5, "shop"),
+        ("reddit", 90, 9, "shop"),  # as often as by chance
+        ("playstore", 20, 9, "shop"),
+    ],
+)
+def test_a_domain_joins_only_an_app_that_explains_its_use(app, app_visits, both, label):
+    drafts = draft_rules([NameCount("shop.example", False, 10, 10)], catalogue())
+    domain = "*.shop.example"
+    visits = Visits(100, {(domain, domain): 10, (app, app): app_visits, (domain, app): both})
+    assert group_into_apps(drafts, [app], visits)[0].rule.label == label

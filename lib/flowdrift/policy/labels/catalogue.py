@@ -42,6 +42,11 @@ _FIRMS = (
     *("Alibaba", "Amazon", "Apple", "Facebook", "Google", "GoogleServices", "Huawei"),
     *("Microsoft", "Microsoft365", "Nvidia", "Tencent", "Yandex"),
 )
+ALWAYS_RUNNING = frozenset(
+    name.lower()
+    for name in (*_FIRMS, "ApplePush", "AppleStore", "AppleiCloud", "PlayStore", "WindowsUpdate")
+)
+"""A device talks to these whatever app is open."""
 _PART_OF = {
     "FacebookVoip": "FacebookMessenger",
     "FbookReelStory": "Facebook",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from publicsuffixlist import PublicSuffixList
 
-from flowdrift.policy.labels.catalogue import Catalogue
+from flowdrift.policy.labels.catalogue import ALWAYS_RUNNING, Catalogue
 from flowdrift.policy.labels.name_rules import Rule
 from flowdrift.policy.labels.shared_domains import HOSTING
 
@@ -88,7 +88,7 @@ def group_into_apps(
     drafts: list[Suggestion], apps: Iterable[str], visits: Visits
 ) -> list[Suggestion]:
     """A domain that is seldom used without an app, or without a busier domain, takes its label."""
-    label_of = {app: app for app in apps}
+    label_of = {app: app for app in apps if app.casefold() not in ALWAYS_RUNNING}
     grouped = {draft.rule: draft for draft in drafts}
     guesses = (draft for draft in drafts if draft.is_guess)
     for draft in sorted(guesses, key=lambda draft: -visits.of(str(draft.rule))):
