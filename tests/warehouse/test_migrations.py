@@ -93,7 +93,7 @@ def test_an_upgrade_that_dies_after_any_write_is_finished_by_the_next(
 ):
     tables, written = snapshot(released.location.path), set()
 
-    def die_after_a_new_commit(folder, _):
+    def die_after_a_new_commit(folder, after_version):
         logs = set(Path(folder.path).glob("_delta_log/*.json")) - existing - written
         if logs and not folder.path.endswith("_lock"):
             written.update(logs)
