@@ -5,6 +5,8 @@ import subprocess
 import sys
 from datetime import timedelta
 
+import pyarrow as pa
+
 from flowdrift.capture.files import to_time
 
 STATUS = {"read": 0, "empty": 0, "partial": 3, "refused": 3}
@@ -29,7 +31,7 @@ def assert_flows(name, rows, form, pseudonyms):
         expected = {key: flow[key] for key in ("protocol", "client_port", "server_port", "sizes")}
         expected |= {
             "client": pseudonyms.of_address(flow["client_ip"], row["sensor"]),
-            "server_ip": flow["server_ip"],
+            "server_ip": pseudonyms.of_server(flow["server_ip"], flow["client_ip"], row["sensor"]),
             "server_name": flow["sni"],
             "packets": flow["packets"] or row["packets"],
         }
@@ -49,7 +51,7 @@ def assert_names(name, rows, expected, pseudonyms):
         (
             pseudonyms.of_address(flow["client_ip"], rows[0]["sensor"]),
             *map(flow.get, fields),
-            flow["sni"],
+            pseudonyms.hide_names(pa.array([flow["sni"]]), rows[0]["sensor"])[0].as_py(),
         )
         for flow in expected["named_flows"]
     }, name

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from flowdrift.capture.kernels.jit import new_record
 from flowdrift.capture.kernels.records import READER, RECORD, find_records
 from tests.capture import forms, wire
-from tests.capture.test_flows import WRAPPINGS
+from tests.capture.framings import FRAMINGS, LINKS, TUNNELS
 from tests.capture.wire import MIDNIGHT, Packet, Talk, pcap, pcapng, tls
 
 PACKETS = wire.by_time(*(tls(port=port, time=MIDNIGHT + port) for port in range(50_000, 50_010)))
@@ -28,7 +28,6 @@ COMPRESSORS = {
     "xz": lambda data: lzma.compress(data, preset=0),
     "bzip2": bz2.compress,
 }
-LINKS = [0, 1, 9, 50, 51, 101, 104, 113, 239, 276]
 
 
 def test_kernels_really_check_their_bounds():
@@ -153,13 +152,13 @@ def assert_sound(reading):
 def test_mutated_packets_are_all_accounted_for(read_files, seed):
     random = Random(seed)
     quic = Talk().datagram(True, wire.quic_initial(wire.hello_message("q" * 90 + ".example")))
-    link = random.choice([1, 101, random.choice(LINKS)])
+    link, frame = random.choice([LINKS["ethernet"], random.choice(list(FRAMINGS.values()))])
     packets = []
     for packet in random.choices(PACKETS + quic.packets * 10, k=400):
         data = packet.data
-        for wrap in random.choices(list(WRAPPINGS.values()), k=random.randint(0, 2)):
+        for wrap in random.choices(list(TUNNELS.values()), k=random.randint(0, 2)):
             data = wrap(data)
-        data = mutate(wire.ethernet(data) if link == 1 else data, random, random.randint(0, 4))
+        data = mutate(frame(data), random, random.randint(0, 4))
         packets.append(packet._replace(data=data[: random.choice([9999, random.randint(1, 150)])]))
 
     assert_sound(read_files(pcap(packets, link), table_flows=random.choice([5, 1000])))

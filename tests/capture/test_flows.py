@@ -1,6 +1,5 @@
 """What a flow is: its beginning, end, sides, sizes and name."""
 
-import struct
 from itertools import pairwise
 
 import pytest
@@ -46,8 +45,8 @@ def test_a_tls_connection_fills_every_column(read_files):
         "lost_segments": 0,
         "inferred_name": None,
         "name_source": None,
-        "dpi_category": None,
-        "dpi_match": None,
+        "dpi_category": "Web",
+        "dpi_match": "content",
     }
 
 
@@ -113,10 +112,22 @@ def test_an_uncaptured_segment_is_counted_as_lost(read_files):
     assert only(read_files(pcap(packets[:3] + packets[4:])))["lost_segments"] == 1
 
 
-def test_quic_that_is_met_midway_has_no_start(read_files):
-    talk = Talk().datagram(True, b"\x45" + bytes(40)).datagram(False, b"\x52" + bytes(900))
+@pytest.mark.parametrize("from_client", [True, False])
+def test_a_keep_alive_before_any_data_is_no_payload(read_files, from_client):
+    packets = Talk().open().send(from_client, b"\0", back=1).exchange(1, -1, 90).packets
 
-    assert only(read_files(pcap(talk.packets)))["unscorable"] == "no_start"
+    for cut in range(len(packets)):
+        reading = read_files(pcap(packets[:cut]), pcap(packets[cut:]), task_bytes=10_000)
+
+        assert only(reading)["sizes"] == [1, -1, 90], cut
+
+
+def test_the_rest_of_a_udp_flow_that_was_cut_for_its_length_has_no_start(read_files):
+    talk = Talk(time=MIDNIGHT + 11 * HOUR, server_port=9000)
+    while talk.time < MIDNIGHT + 25 * HOUR:
+        talk.datagram(True, b"\1" * 9).wait(100 * SECOND)
+
+    assert [flow["saw_start"] for flow in read_files(pcap(talk.packets)).flows] == [True, False]
 
 
 def test_a_subscriber_who_answers_is_the_client_and_is_hidden_as_the_server(read_files):
@@ -169,12 +180,10 @@ def test_a_name_of_any_bytes_becomes_plain_text(read_files):
     assert flow["server_name"] == "a??[2j?.example"
 
 
-def test_the_host_of_plain_http_is_no_server_name(read_files):
-    talk = Talk().open().send(True, b"GET / HTTP/1.1\r\nHost: plain.example.com\r\n\r\n")
+def test_a_final_dot_is_no_part_of_a_name(read_files):
+    flow = only(read_files(pcap(tls("www.youtube.com.").packets)))
 
-    flow = only(read_files(pcap(talk.packets)))
-
-    assert (flow["server_name"], flow["dpi_protocol"]) == (None, "HTTP")
+    assert (flow["server_name"], flow["dpi_protocol"]) == ("www.youtube.com", "TLS.YouTube")
 
 
 @pytest.mark.parametrize("name", ["quic.example.com", "a" * 60 + "." + "b" * 60 + ".example.com"])
@@ -203,37 +212,3 @@ def test_a_hello_in_a_fragmented_tunnel_gives_its_name(read_files):
 
     assert (only(reading)["server_name"], len(only(reading)["sizes"])) == ("f.example", 1)
     assert wire.accounted(reading.captures[0]) == len(packets)
-
-
-def _label(bottom):
-    return struct.pack("!I", 99 << 12 | bottom << 8)
-
-
-WRAPPINGS = {
-    "mpls_in_gre": lambda d: wire.in_tunnel(47, b"\0\0\x88\x47" + _label(0) + _label(1) + d),
-    "ethernet_in_mpls": lambda d: wire.in_tunnel(137, _label(1) + b"\x45" + wire.ethernet(d)[1:]),
-    "ethernet_in_gre": lambda d: wire.in_tunnel(47, b"\0\0\x65\x58" + wire.ethernet(d)),
-    "erspan_1": lambda d: wire.in_tunnel(47, b"\0\0\x88\xbe" + wire.ethernet(d)),
-    "pptp": lambda d: wire.in_tunnel(47, b"\x30\x01\x88\x0b" + bytes(8) + b"\x21" + d),
-    "authentication_header": lambda d: wire.in_tunnel(51, b"\x04\x04" + bytes(22) + d),
-    "tzsp": lambda d: wire.in_tunnel(17, wire.udp(9, 37008, b"\1\0\0\1\1" + wire.ethernet(d))),
-    "gtp_in_vxlan": lambda d: wire.in_tunnel(
-        17, wire.udp(9, 4789, b"\x08" + bytes(7) + wire.ethernet(wire.in_tunnel(17, wire.gtp(d))))
-    ),
-}
-
-
-@pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
-def test_a_tunnel_gives_the_inner_flow(read_files, wrap):
-    packets = tls().packets
-
-    wrapped = read_files(pcap(p._replace(data=wrap(p.data)) for p in packets))
-
-    assert wrapped.flows == read_files(pcap(packets)).flows
-
-
-@pytest.mark.parametrize("port", [2152, 4789, 6081, 1701, 37008])
-def test_a_client_that_draws_a_tunnel_port_keeps_its_flow(read_files, port):
-    talk = Talk(port=port).datagram(True, b"\x41" * 90).datagram(False, b"\x48" * 700)
-
-    assert only(read_files(pcap(talk.packets)))["sizes"] == [90, -700]

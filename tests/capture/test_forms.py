@@ -1,9 +1,11 @@
 import json
+import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
 
-from flowdrift.capture.pseudonyms import Pseudonyms
+from flowdrift.warehouse.key import open_pseudonyms
 from tests.capture import forms, wire
 
 
@@ -13,7 +15,7 @@ from tests.capture import forms, wire
 def test_every_form_gives_its_flows_and_outcome_through_the_flows_command(
     shared, cli, context, tmp_path, seed
 ):
-    pseudonyms = Pseudonyms(context.pseudonym_key, context.settings.ingest.subscriber_networks)
+    pseudonyms = open_pseudonyms(context.warehouse.location, context.settings)
     for name, form in forms.make_forms(shared, tmp_path / "forms", seed).items():
         out = tmp_path / f"{name}.parquet"
 
@@ -46,3 +48,21 @@ def test_real_captures_give_the_names_that_tshark_finds(shared):
         assert capture["packets"] == wire.accounted(capture) == expected["packets"]
         assert sum(flow["packets"] for flow in flows) == capture["packets_in_flows"]
         assert wire.read(folder / name, table_flows=1).flows == flows
+
+
+def test_the_captures_after_faults_in_the_field_give_their_flows(shared, tmp_path):
+    script = shared / "captures/make_field_cases.py"
+    subprocess.run([sys.executable, "-B", script, tmp_path], check=True)
+    cases = json.loads((tmp_path / "expected.json").read_text())
+    captures = {name: case for name, case in cases.items() if case["file"].endswith(".pcap")}
+    assert len(captures) == 15
+    for name, case in captures.items():
+        flows, (capture,) = wire.read(tmp_path / case["file"])
+
+        assert (capture["state"], len(flows)) == ("read", len(case["flows"])), name
+        for flow, expected in zip(flows, case["flows"], strict=True):
+            assert flow["server_name"] == expected["sni"], name
+            for column in expected.keys() & flow.keys() - {"server_ip"}:
+                assert flow[column] == expected[column], (name, column)
+        if "clients" in case:
+            assert len({flow["client"] for flow in flows}) == case["clients"], name

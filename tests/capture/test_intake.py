@@ -16,7 +16,7 @@ from tests.capture import wire
 from tests.capture.wire import MIDNIGHT, pcap, pcapng, tls
 
 PACKETS = wire.by_time(*(tls(port=n, time=MIDNIGHT + n * 500) for n in range(50_000, 50_060)))
-RULES = Rules.of(wire.KEY, IngestSettings(), "UTC", bucket_bits=1)
+RULES = Rules.of(wire.PSEUDONYMS, IngestSettings(), "UTC", bucket_bits=1)
 
 
 def take_in(path, known=(), sensor="default", before_reading=lambda: None, **options):
@@ -76,14 +76,13 @@ def test_files_that_share_only_their_first_packet_are_both_read(tmp_path):
     assert take_in(tmp_path).new_packets == len(PACKETS) + 1
 
 
-def test_a_sound_copy_of_a_damaged_capture_is_refused_and_not_counted_twice(tmp_path):
+def test_a_sound_copy_of_a_damaged_capture_takes_its_place(tmp_path):
     damaged = pcap(PACKETS[:500]) + bytes(30) + pcap(PACKETS[501:])[24:]
-    known = take_in(saved(tmp_path / "bad.pcap", damaged)).rows
+    (known,) = take_in(saved(tmp_path / "bad.pcap", damaged)).rows
 
-    again = take_in(saved(tmp_path / "good.pcap", pcap(PACKETS)), known)
+    again = take_in(saved(tmp_path / "good.pcap", pcap(PACKETS)), [known])
 
-    assert (again.new_packets, again.rows[0]["state"]) == (0, "refused")
-    assert "count twice" in again.rows[0]["problem"]
+    assert (again.rows[0]["state"], again.superseded) == ("read", {known["capture_id"]})
 
 
 def test_a_recent_file_waits_only_if_it_is_unfinished_or_growing(tmp_path):

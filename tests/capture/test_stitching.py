@@ -2,21 +2,14 @@
 
 from random import Random
 
-import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowdrift.capture.files import list_files
-from flowdrift.capture.intake import Intake, read_heads
-from flowdrift.capture.meter import meter_task
-from flowdrift.capture.pieces import STORED_ROWS, Parcel, Report, Rules
-from flowdrift.capture.rows import stitch_parcels
-from flowdrift.settings.capture import IngestSettings, Source
-from flowdrift.tables.traffic import FLOWS
 from tests.capture import wire
-from tests.capture.wire import MIDNIGHT, SECOND, Talk, pcap
+from tests.capture.nights import Nights
+from tests.capture.wire import MIDNIGHT, SECOND, Talk, pcap, tls
 
-RULES = Rules.of(wire.KEY, IngestSettings(), "UTC", bucket_bits=1)
+KEPT = {"flow_id": None, "day": None}
 seeds = st.integers(0, 2**32)
 
 
@@ -32,7 +25,7 @@ def conversation(random, time, port):
         size, from_client = random.randint(4, 300), not sizes or random.random() < 0.3
         sizes.append(size if from_client else -size)
         if not is_tcp:
-            talk.datagram(from_client, b"\x01" + random.randbytes(size - 1))
+            talk.datagram(from_client, (b"?" + bytes([len(sizes)])).ljust(size, b"?"))
             continue
         talk.exchange(sizes[-1]).wait(random.choice([0, 0, SECOND]))
         if random.random() < 0.3:
@@ -68,26 +61,7 @@ def share_out(packets, random):
 
 
 def night_by_night(folder, contents):
-    """As in `ingest`: each night sees one file, and the stored rows of the nights before."""
-    rows = []
-    for night, content in enumerate(contents):
-        files = list_files([Source(path=str(wire.write_files(folder / str(night), content)))])
-        results = []
-
-        def run_tasks(tasks, results=results):
-            results += [result for task in tasks for result in meter_task(task, RULES)]
-            return [result for result in results if isinstance(result, Report)]
-
-        Intake(read_heads(files)).read(run_tasks, cores=1)
-        parcels = [result._replace(bucket=0) for result in results if isinstance(result, Parcel)]
-        stored = pa.RecordBatch.from_pylist(rows, FLOWS.arrow_schema).serialize().to_pybytes()
-        parcels.append(Parcel(STORED_ROWS, "default", 0, stored))
-        rows = [
-            row
-            for flows, _, unchanged in stitch_parcels(parcels, RULES)
-            for row in flows.to_pylist() + unchanged.to_pylist()
-        ]
-    return wire.in_order(rows)
+    return Nights(folder).take(*contents).flows
 
 
 @settings(max_examples=120)
@@ -122,7 +96,21 @@ def test_files_that_arrive_on_different_nights_give_the_rows_of_one_file(tmp_pat
 
     nights = night_by_night(folder / "apart", share_out(packets, Random(seed)))
 
-    assert nights == night_by_night(folder / "whole", [pcap(packets)])
+    # A flow keeps the id and the day with which it was first stored.
+    whole = night_by_night(folder / "whole", [pcap(packets)])
+    assert [row | KEPT for row in nights] == [row | KEPT for row in whole]
+    assert len({row["flow_id"] for row in nights}) == len(whole)
+
+
+def test_a_late_beginning_moves_neither_id_nor_day(tmp_path):
+    packets = tls(time=MIDNIGHT - 4500).packets
+    nights = Nights(tmp_path).take(pcap(packets[5:]))
+    (before,) = nights.flows
+
+    (after,) = nights.take(pcap(packets[:5])).flows
+
+    assert (after["flow_id"], after["day"]) == (before["flow_id"], before["day"])
+    assert (after["start_time"].day, after["server_name"]) == (28, "app.example.com")
 
 
 def test_the_stored_state_holds_no_address_and_no_payload(tmp_path):
@@ -137,4 +125,23 @@ def test_the_stored_state_holds_no_address_and_no_payload(tmp_path):
 
     # Past the hash of the endpoints, nothing depends on the address or on what was said.
     assert row["meter_state"][-40:] == other_row["meter_state"][-40:]
-    assert len(row["meter_state"]) < 90
+    assert len(row["meter_state"]) < 100
+    (named,) = night_by_night(tmp_path / "named", [pcap(tls("10-1-2-3.example").packets)])
+    assert b"10-1-2-3" not in named["meter_state"]
+
+
+def test_a_flow_that_release_0_2_stored_is_continued(tmp_path):
+    packets = tls().packets
+    (row,) = night_by_night(tmp_path / "now", [pcap(packets[:5])])
+    state = bytes.fromhex(
+        "0000005802b6fbb9a4f1d7f2ce7f80909994aecf9706c03e008cc09abc3704901701d4be1a069e03b06db001"
+        "000202b06d020001001e6170702e6578616d706c652e636f6d06544c5304f02ef60ab26dd00f80af01d2be1a"
+    )
+    stored = row | {"flow_id": "3fcee55f8a473edb263ce1013c3b84ab", "meter_state": state}
+
+    (flow,) = Nights(tmp_path, [stored]).take(pcap(packets[5:])).flows
+
+    (whole,) = night_by_night(tmp_path / "whole", [pcap(packets)])
+    unknown = dict.fromkeys(("meter_state", "dpi_category", "dpi_match"))
+    assert flow | {"meter_state": None} == whole | unknown
+    assert flow["flow_id"] == stored["flow_id"]

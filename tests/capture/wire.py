@@ -13,12 +13,13 @@ from flowdrift.capture.pseudonyms import Pseudonyms
 from flowdrift.settings.capture import IngestSettings, Source
 
 KEY = b"a key for tests"
-PSEUDONYMS = Pseudonyms(KEY, IngestSettings().subscriber_networks)
+PSEUDONYMS = Pseudonyms.of(KEY, IngestSettings())
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 MIDNIGHT = 1_740_787_200 * SECOND  # 1 March 2025, UTC
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 RAW_IP = 101
+QUIC_2 = 0x6B3343CF
 
 
 class Packet(NamedTuple):
@@ -54,10 +55,16 @@ class Talk:
     """One conversation, a millisecond a packet. `packets` collects raw IP datagrams."""
 
     def __init__(
-        self, time=MIDNIGHT + HOUR, port=50_000, client="10.1.2.3", server="203.0.113.9", isn=7_000
+        self,
+        time=MIDNIGHT + HOUR,
+        port=50_000,
+        client="10.1.2.3",
+        server="203.0.113.9",
+        isn=7_000,
+        server_port=443,
     ):
         self.time, self.packets = time, []
-        self.ends = {True: (client, port), False: (server, 443)}
+        self.ends = {True: (client, port), False: (server, server_port)}
         self.seq = {True: isn, False: isn * 31 % 2**32}
 
     def _add(self, from_client, protocol, body):
@@ -106,9 +113,10 @@ def _sized(width, body):
 
 
 def hello_message(name, padding_before=0):
-    name = name if isinstance(name, bytes) else name.encode()
+    name = name.encode() if isinstance(name, str) else name
     extensions = b"\0\x15" + _sized(2, bytes(padding_before))
-    extensions += b"\0\0" + _sized(2, _sized(2, b"\0" + _sized(2, name)))
+    if name is not None:
+        extensions += b"\0\0" + _sized(2, _sized(2, b"\0" + _sized(2, name)))
     extensions += b"\0\x2b" + _sized(2, b"\x02\x03\x04")
     body = b"\x03\x03" + bytes(range(32)) + b"\0" + _sized(2, b"\x13\x01") + b"\x01\0"
     return b"\x01" + _sized(3, body + _sized(2, extensions))
@@ -122,25 +130,67 @@ def hello_record(name, padding_before=0):
     return record(hello_message(name, padding_before))
 
 
-def quic_initial(crypto, offset=0, number=0):
-    """A client's Initial packet of QUIC version 1, protected as RFC 9001 section 5 says."""
+def crypto(data, offset=0):
+    return struct.pack("!BHH", 6, 0x4000 | offset, 0x4000 | len(data)) + data
+
+
+def quic_packet(
+    frames,
+    keyed_by=bytes(range(8)),
+    number=0,
+    *,
+    to=None,
+    token=b"",
+    size=1200,
+    version=1,
+    sender=b"client",
+):
+    """An Initial packet, protected as RFC 9001 section 5 and RFC 9369 say."""
 
     def expand(secret, label, size):
         info = size.to_bytes(2) + _sized(1, b"tls13 " + label) + b"\0\x01"
         return hmac.digest(secret, info, "sha256")[:size]
 
-    connection = bytes(range(8))
-    salt = bytes.fromhex("38762cf7f55934b34d179ae6a4c80cadccbb7f0a")
-    secret = expand(hmac.digest(salt, connection, "sha256"), b"client in", 32)
-    frames = struct.pack("!BHH", 6, 0x4000 | offset, 0x4000 | len(crypto)) + crypto
-    frames = frames.ljust(1200, b"\0")
-    header = b"\xc0\0\0\0\x01" + _sized(1, connection) + b"\0\0"
+    salt, prefix, first = {
+        1: ("38762cf7f55934b34d179ae6a4c80cadccbb7f0a", b"quic ", 0xC0),
+        QUIC_2: ("0dede3def700a6db819381be6e269dcbf9bd2ed9", b"quicv2 ", 0xD0),
+    }[version]
+    secret = expand(hmac.digest(bytes.fromhex(salt), keyed_by, "sha256"), sender + b" in", 32)
+    frames = frames.ljust(size, b"\0")
+    header = struct.pack("!BI", first, version) + _sized(1, keyed_by if to is None else to)
+    header += struct.pack("!xH", 0x4000 | len(token)) + token
     header += struct.pack("!HB", 0x4000 | len(frames) + 17, number)
-    nonce = (int.from_bytes(expand(secret, b"quic iv", 12)) ^ number).to_bytes(12)
-    sealed = AESGCM(expand(secret, b"quic key", 16)).encrypt(nonce, frames, header)
-    masker = Cipher(algorithms.AES(expand(secret, b"quic hp", 16)), modes.ECB()).encryptor()
+    nonce = (int.from_bytes(expand(secret, prefix + b"iv", 12)) ^ number).to_bytes(12)
+    sealed = AESGCM(expand(secret, prefix + b"key", 16)).encrypt(nonce, frames, header)
+    masker = Cipher(algorithms.AES(expand(secret, prefix + b"hp", 16)), modes.ECB()).encryptor()
     mask = masker.update(sealed[3:19])
     return bytes([header[0] ^ mask[0] & 15]) + header[1:-1] + bytes([number ^ mask[1]]) + sealed
+
+
+def quic_initial(data, offset=0, number=0):
+    return quic_packet(crypto(data, offset), number=number)
+
+
+def dns_response(name, *answers):
+    """Each answer is an address, or the target of a CNAME."""
+
+    def spelled(name):
+        return b"".join(_sized(1, label.encode()) for label in name.split(".")) + b"\0"
+
+    message = struct.pack("!6H", 7, 0x8180, 1, len(answers), 0, 0) + spelled(name) + b"\0\1\0\1"
+    owner = 12
+    for answer in answers:
+        is_alias = answer[-1].isalpha()
+        data = spelled(answer) if is_alias else ip_address(answer).packed
+        kind = 5 if is_alias else {4: 1, 16: 28}[len(data)]
+        message += struct.pack("!3HI", 0xC000 | owner, kind, 1, 60) + _sized(2, data)
+        owner = len(message) - len(data) if is_alias else owner
+    return message
+
+
+def lookup(time, name, *answers, client="10.1.2.3"):
+    talk = Talk(time, 1024 + time // 1000 % 60_000, client, "192.0.2.53", server_port=53)
+    return talk.datagram(False, dns_response(name, *answers))
 
 
 def by_time(*talks):
@@ -182,7 +232,7 @@ class Reading(NamedTuple):
 
 
 def read(path, **cutting):
-    reading = CaptureFlows([Source(path=str(path))], KEY, IngestSettings(), **cutting)
+    reading = CaptureFlows([Source(path=str(path))], PSEUDONYMS, IngestSettings(), **cutting)
     flows = [row for batch in reading.batches() for row in batch.to_pylist()]
     return Reading(in_order(flows), reading.captures)
 

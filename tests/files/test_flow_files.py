@@ -20,6 +20,7 @@ from flowdrift.files.location import Location
 from flowdrift.settings.capture import IngestSettings, Source
 from flowdrift.synthetic.samples import write_capture
 from flowdrift.synthetic.traffic import Scenario
+from tests.capture.wire import PSEUDONYMS
 
 NOON = datetime(2025, 3, 1, 12, 0, 30, tzinfo=UTC)
 
@@ -238,7 +239,9 @@ def test_nfstreams_own_export_gives_the_sequences_that_we_meter(nfstream_exports
     def essence(flows):
         return sorted((f["start_time"], f["server_name"], f["packets"], f["sizes"]) for f in flows)
 
-    ours = CaptureFlows([Source(path=str(nfstream_exports / "c.pcap"))], b"", IngestSettings())
+    ours = CaptureFlows(
+        [Source(path=str(nfstream_exports / "c.pcap"))], PSEUDONYMS, IngestSettings()
+    )
     metered = pa.Table.from_batches(ours.batches()).to_pylist()
     assert len(metered) == 5
     assert essence(read(nfstream_exports / name)) == essence(metered)

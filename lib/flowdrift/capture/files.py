@@ -54,6 +54,10 @@ def to_time(microseconds: int) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
 
 
+def to_microseconds(time: datetime) -> int:
+    return (time - to_time(0)) // timedelta(microseconds=1)
+
+
 def require_sources(sources: Iterable[Source]) -> None:
     for source in sources:
         root = Location.parse(source.path)

@@ -15,6 +15,8 @@ _PCAPNG = b"\n\r\r\n"
 _PACKET_BLOCKS = (2, 3, 6)
 # Magic number: ticks a second, and the size of a record's header.
 _PCAP = {0xA1B2C3D4: (10**6, 16), 0xA1B23C4D: (10**9, 16), 0xA1B2CD34: (10**6, 24)}
+_LONGER_HEADERS = (24, 20, 28)
+_RECORDS_TRIED = 8
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,26 @@ def _format_of(start: bytes) -> Format | None:
             return Format(True, order == "<")
         if magic in _PCAP:
             # The high bits of the link field tell of a frame check sequence.
-            return Format(False, order == "<", *_PCAP[magic], link & 0xFFFF)
+            ticks, usual = _PCAP[magic]
+            header_bytes = _record_header_bytes(start, order, ticks, usual)
+            return Format(False, order == "<", ticks, header_bytes, link & 0xFFFF)
     return None
+
+
+def _record_header_bytes(start: bytes, order: str, ticks: int, usual: int) -> int:
+    """Red Hat, SuSE and Nokia each lengthened the header, and left the magic number as it was."""
+
+    def is_sound(header_bytes: int) -> bool:
+        at, times = PCAP_HEADER_BYTES, list[int]()
+        while at + header_bytes <= len(start) and len(times) < _RECORDS_TRIED:
+            seconds, fraction, captured, wire = struct.unpack_from(f"{order}4I", start, at)
+            times.append(seconds)
+            if fraction > ticks or not 0 < captured <= wire or abs(seconds - times[0]) > 86_400:
+                return False
+            at += header_bytes + captured
+        return len(times) > 1 or at == len(start)
+
+    return next(filter(is_sound, (usual, *_LONGER_HEADERS)), usual)
 
 
 def _first_packet_end(start: bytes, found: Format) -> int | None:

@@ -1,6 +1,7 @@
 """Captures to flows in this process, with no Spark and no tables."""
 
 import logging
+import os
 import struct
 import tempfile
 import time
@@ -17,7 +18,17 @@ from flowdrift.capture.accounts import Capture
 from flowdrift.capture.files import list_files, no_captures_error, require_sources
 from flowdrift.capture.intake import Intake, read_heads
 from flowdrift.capture.meter import meter_task
-from flowdrift.capture.pieces import Parcel, Report, Rules, Task, bucket_bits_for
+from flowdrift.capture.notes import STEPS
+from flowdrift.capture.pieces import (
+    Kind,
+    Parcel,
+    Report,
+    Rules,
+    Task,
+    bucket_bits_for,
+    whole_buckets,
+)
+from flowdrift.capture.pseudonyms import Pseudonyms
 from flowdrift.capture.rows import stitch_parcels
 from flowdrift.settings.capture import IngestSettings, Source
 from flowdrift.tables.traffic import FLOWS
@@ -41,7 +52,7 @@ class CaptureFlows:
     def __init__(
         self,
         sources: Iterable[Source],
-        key: bytes,
+        pseudonyms: Pseudonyms,
         settings: IngestSettings,
         time_zone: str = "UTC",
         *,
@@ -51,10 +62,10 @@ class CaptureFlows:
         sources = list(sources)
         require_sources(sources)
         files = list_files(sources)
-        rules = Rules.of(key, settings, time_zone, bucket_bits_for(files))
+        rules = Rules.of(pseudonyms, settings, time_zone, bucket_bits_for(files))
         self._rules = replace(rules, table_flows=table_flows)
         self._spool: IO[bytes] = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        self._places: dict[tuple[str, int], array[int]] = defaultdict(lambda: array("q"))
+        self._places: dict[tuple[str, int, Kind], array[int]] = defaultdict(lambda: array("q"))
         self._packets, self._told_at = 0, time.monotonic()
         self._intake = Intake(read_heads(files))
         self._intake.read(self._run_tasks, cores=1, task_bytes=task_bytes)
@@ -69,7 +80,11 @@ class CaptureFlows:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Rows in the schema FLOW_ROWS, each batch in order of time. It can be called once."""
         with self._spool:
-            for stitched in stitch_parcels(self._parcels(), self._rules):
+            for step in STEPS if self._intake.has_answers else ():
+                for sensor, group in whole_buckets(self._parcels(step.reads)):
+                    for parcel in step(group).parcels(sensor, self._rules):
+                        self._put_by(parcel)
+            for stitched in stitch_parcels(self._parcels(Kind.PARTS, Kind.HINTS), self._rules):
                 yield stitched.flows.drop_columns("meter_state").sort_by("start_time")
 
     def _run_tasks(self, tasks: list[Task]) -> Iterator[Report]:
@@ -77,10 +92,13 @@ class CaptureFlows:
             for result in meter_task(task, self._rules, self._count):
                 if isinstance(result, Report):
                     yield result
-                    continue
-                place = (result.piece, self._spool.tell(), len(result.data))
-                self._places[result.sensor, result.bucket].extend(place)
-                self._spool.write(result.data)
+                else:
+                    self._put_by(result)
+
+    def _put_by(self, parcel: Parcel) -> None:
+        place = (parcel.piece, self._spool.seek(0, os.SEEK_END), len(parcel.data))
+        self._places[parcel.sensor, parcel.bucket, parcel.kind].extend(place)
+        self._spool.write(parcel.data)
 
     def _count(self, packets: int) -> None:
         self._packets += packets
@@ -88,12 +106,13 @@ class CaptureFlows:
             self._told_at = time.monotonic()
             log.info(f"Read {self._packets:,} packets so far.")
 
-    def _parcels(self) -> Iterator[Parcel]:
-        for (sensor, bucket), places in sorted(self._places.items()):
+    def _parcels(self, *kinds: Kind) -> Iterator[Parcel]:
+        for sensor, bucket, kind in sorted(key for key in self._places if key[2] in kinds):
+            places = self._places[sensor, bucket, kind]
             for piece, offset, size in zip(places[::3], places[1::3], places[2::3], strict=True):
                 if piece not in self._intake.revoked:
                     self._spool.seek(offset)
-                    yield Parcel(piece, sensor, bucket, self._spool.read(size))
+                    yield Parcel(piece, sensor, bucket, self._spool.read(size), kind)
 
 
 def warm_up() -> None:
@@ -103,4 +122,7 @@ def warm_up() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "one.pcap")
         path.write_bytes(header + struct.pack("<4I", 0, 0, len(packet), len(packet)) + packet)
-        list(CaptureFlows([Source(path=str(path))], b"", IngestSettings()).batches())
+        settings = IngestSettings()
+        list(
+            CaptureFlows([Source(path=str(path))], Pseudonyms.of(b"", settings), settings).batches()
+        )

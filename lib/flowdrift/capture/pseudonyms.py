@@ -32,7 +32,7 @@ from flowdrift.capture.spelled_addresses import MAY_HOLD_ADDRESS, readings
 from flowdrift.errors import SettingsError
 from flowdrift.settings.capture import IPV6_PREFIX_LENGTH, IngestSettings
 
-__all__ = ["NAME_COLUMNS", "PACKED", "PSEUDONYM_DIGITS", "PSEUDONYM_PATTERN", "Pseudonyms"]
+__all__ = ["NAME_COLUMNS", "PSEUDONYM_DIGITS", "PSEUDONYM_PATTERN", "Pseudonyms"]
 
 PSEUDONYM_DIGITS = 20
 _SUFFIX_DIGITS = 8
@@ -109,12 +109,6 @@ class Pseudonyms:
         servers = pack_all(flows["server_ip"])
         hidden = self.hide(flows, openers, servers, sensor, from_subscriber=is_named & trusts_ids)
         return hidden | {"client": pc.coalesce(named, hidden["client"])}
-
-    def of_packed_flows(
-        self, openers: pa.Array, servers: pa.Array, sensor: str
-    ) -> tuple[pa.Array, pa.Array]:
-        hidden = self.hide({}, openers, servers, sensor)
-        return hidden["client"], hidden["server_ip"]
 
     def hide_names(self, names: Values, sensor: str) -> pa.Array:
         """Names that belong to no flow."""

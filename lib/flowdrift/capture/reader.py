@@ -15,6 +15,7 @@ from flowdrift.capture.kernels.records import (
     find_records,
     summarise,
 )
+from flowdrift.capture.overlaps import lowest_bar, thin_marks
 from flowdrift.capture.pieces import Piece, Report, Seam, wrapped
 
 _LOCAL_READ_BYTES = 2 << 20  # stays in the processor's cache between the copy and the parse
@@ -22,6 +23,8 @@ _REMOTE_READ_BYTES = 16 << 20  # each read is a request
 _MOST_EXPANDED_DAMAGE = 256 << 20
 _RECORDS = 8192
 _NO_STOP = 1 << 62
+_MOST_CANDIDATES = 128
+_MOST_DAMAGE_SPANS = 64
 _INTERFACE_FIELDS = ("links", "resolutions", "clock_offsets")
 
 Batch = tuple[np.ndarray, np.ndarray]
@@ -36,24 +39,31 @@ class PieceReader:
 
     def batches(self, piece: Piece, report: Report) -> Iterator[Batch]:
         """Bytes, and the new records in them. What goes wrong with the file goes in the report."""
+        summary = _Summary(report, keeps_all=bool(piece.searched_times))
         try:
             if read_head(piece.file).digests != piece.head.digests:
                 raise OSError("it was overwritten meanwhile")
             for data, records in self._read(piece, report):
+                if piece.searched_times:
+                    summary.add(data, records[np.isin(records["time"], piece.searched_times)])
+                    continue
+                if piece.most_packets is not None:
+                    records = records[: piece.most_packets - report.packets]
                 known = max(0, piece.known_packets - report.packets)
                 if known:
-                    _take_note(records[:known], report)
+                    summary.add(data, records[:known])
                     if (
                         report.packets == piece.known_packets
                         and report.digest != piece.known_digest
                     ):
                         report.differs_from_known = True
                         return
-                _take_note(records[known:], report)
+                summary.add(data, records[known:])
                 yield data, records[known:]
         except OSError as error:
             report.is_unreadable = True
             report.problems.append(f"it could not be read ({error.strerror or error})")
+        summary.gather_marks()
 
     def _read(self, piece: Piece, report: Report) -> Iterator[Batch]:
         assert piece.head.format
@@ -133,11 +143,38 @@ def _interfaces(reader: np.void) -> bytes:
     return np.concatenate([[reader["little_endian"]], *described]).tobytes()
 
 
-def _take_note(records: np.ndarray, report: Report) -> None:
-    digest, truncated, first, last = summarise(records)
-    report.packets += len(records)
-    report.digest = wrapped(report.digest + digest)
-    report.truncated += truncated
-    if last != NO_STAMP:
+class _Summary:
+    """Keeps a report up to date with the records that are read."""
+
+    def __init__(self, report: Report, *, keeps_all: bool) -> None:
+        self._report, self._keeps_all, self._time_before = report, keeps_all, NO_STAMP
+        self._room, self._bar = np.empty((_RECORDS, 3), np.int64), lowest_bar(report.marks)
+        self._candidates: list[np.ndarray] = []
+
+    def gather_marks(self) -> None:
+        marks = np.concatenate([self._report.marks, *self._candidates])
+        self._candidates = []
+        if not self._keeps_all:
+            marks = thin_marks(marks)
+            self._bar = lowest_bar(marks)
+        self._report.marks = marks
+
+    def add(self, data: np.ndarray, records: np.ndarray) -> None:
+        report, room = self._report, self._room
+        digest, marked, truncated, damaged, first, last = summarise(data, records, self._bar, room)
+        report.packets += len(records)
+        report.digest = wrapped(report.digest + digest)
+        report.truncated += truncated
+        if last == NO_STAMP:
+            return
         report.first_us = first if report.first_us is None else min(first, report.first_us)
         report.last_us = max(last, report.last_us or 0)
+        for place in np.flatnonzero(records["follows_damage"]) if damaged else ():
+            before = int(records["time"][place - 1]) if place else self._time_before
+            after = int(records["time"][place])
+            if NO_STAMP < before < after and len(report.damage_spans) < _MOST_DAMAGE_SPANS:
+                report.damage_spans.append((before, after))
+        self._time_before = int(records["time"][-1])
+        self._candidates.append(room[:marked][::-1].copy())
+        if max(marked, len(self._candidates)) > _MOST_CANDIDATES:
+            self.gather_marks()

@@ -1,25 +1,26 @@
 """Stitches parcels of parts into Arrow batches of `flows` rows."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdrift.capture.columns import addresses_of, metered_columns
 from flowdrift.capture.kernels.engine import new_engine
 from flowdrift.capture.kernels.identify import TEXT_BYTES
 from flowdrift.capture.kernels.packing import INDEX, index_parts
 from flowdrift.capture.kernels.parts import new_parts
-from flowdrift.capture.kernels.stitch import ID_CHARACTERS, Columns, new_columns, stitch
-from flowdrift.capture.pieces import STORED_ROWS, Parcel, Rules
-from flowdrift.capture.pseudonyms import PACKED
+from flowdrift.capture.kernels.stitch import Columns, new_columns, stitch
+from flowdrift.capture.kernels.tracks import sort_out
+from flowdrift.capture.note_layout import ANSWER, SHARED
+from flowdrift.capture.notes import Notes
+from flowdrift.capture.pieces import Kind, Parcel, Rules, whole_buckets
 from flowdrift.errors import InputError
 from flowdrift.policy.scorable import unscorable_reason
 from flowdrift.tables.traffic import FLOWS
 
-_GROUP_BYTES = 32 << 20
 _MAX_GROUP_BYTES = 2**31 - 1
 _BATCH_ROWS = 32_768
 _SCHEMA = FLOWS.arrow_schema
@@ -30,94 +31,155 @@ class Stitched(NamedTuple):
     flows: pa.RecordBatch
     replaced: pa.RecordBatch
     """Stored flows that have become part of those."""
+    heirs: np.ndarray
+    """For each of them, its row in `flows`."""
     unchanged: pa.RecordBatch
     """Stored flows that no new packet joined."""
+    repeated_packets: int
+    """Those that several captures hold, and that were counted once."""
 
 
 def stitch_parcels(parcels: Iterable[Parcel], rules: Rules) -> Iterator[Stitched]:
     """Parcels must come grouped by sensor and bucket. Memory holds a few buckets at a time."""
-    for sensor, own in groupby(parcels, lambda parcel: parcel.sensor):
-        packed, stored, size = bytearray(), [_NO_ROWS], 0
-        for _, bucket in groupby(own, lambda parcel: parcel.bucket):
-            if size >= _GROUP_BYTES:
-                yield from _stitch_group(packed, pa.concat_batches(stored), sensor, rules)
-                packed, stored, size = bytearray(), [_NO_ROWS], 0
-            for parcel in bucket:
-                size += len(parcel.data)
-                if parcel.piece == STORED_ROWS:
-                    stored.append(pa.ipc.read_record_batch(pa.py_buffer(parcel.data), _SCHEMA))
-                else:
-                    packed += parcel.data
-        yield from _stitch_group(packed, pa.concat_batches(stored), sensor, rules)
+    for sensor, group in whole_buckets(parcels):
+        packed = bytearray().join(p.data for p in group if p.kind == Kind.PARTS)
+        stored = [
+            pa.ipc.read_record_batch(pa.py_buffer(parcel.data), _SCHEMA)
+            for parcel in group
+            if parcel.kind == Kind.STORED_ROWS
+        ]
+        hints = Notes.decode(parcel.data for parcel in group if parcel.kind == Kind.HINTS)
+        group.clear()
+        yield from _stitch(packed, pa.concat_batches([_NO_ROWS, *stored]), hints, sensor, rules)
 
 
-def _stitch_group(
-    packed: bytearray, stored: pa.RecordBatch, sensor: str, rules: Rules
+def _stitch(
+    packed: bytearray, stored: pa.RecordBatch, hints: Notes, sensor: str, rules: Rules
 ) -> Iterator[Stitched]:
     states = pa.ListArray.from_arrays([0, stored.num_rows], stored["meter_state"])
     packed += pc.binary_join(states, b"")[0].as_py() + bytes(TEXT_BYTES)
     if len(packed) > _MAX_GROUP_BYTES:
         raise InputError("One pair of endpoints has millions of connections. Read fewer files.")
     heap = np.frombuffer(packed, np.uint8)
-    index = np.empty(index_parts(heap[:-TEXT_BYTES], np.empty(0, INDEX)), INDEX)
+    engine, (parts, payloads) = new_engine(), new_parts(2)
+    index, order = _index(heap, parts, payloads)
+    stored_rows = order - (len(index) - stored.num_rows)
+    askers = _places(hints.records["part"], index["order"])
+    hints, askers = hints.take(np.argsort(askers, kind="stable")), np.sort(askers)
+    done = 0
+    while done < len(index):
+        out = new_columns(min(len(index) - done, _BATCH_ROWS))
+        joined = np.full(len(index) - done, -1)
+        count, used = stitch(
+            heap, index[done:], rules.idle_us, rules.networks, parts, payloads, engine, out, joined
+        )
+        rows, is_joined = stored_rows[done : done + used], joined[:used] >= 0
+        is_replaced = (rows >= 0) & is_joined
+        replaced, heirs = stored.take(rows[is_replaced]), joined[:used][is_replaced]
+        own = np.arange(*np.searchsorted(askers, [done, done + used]))
+        own = own[is_joined[askers[own] - done]]
+        flows = _Rows(out, count, replaced, heirs, hints.take(own), joined[askers[own] - done])
+        yield Stitched(
+            flows.batch(sensor, rules) if count else _NO_ROWS,
+            replaced,
+            heirs,
+            stored.take(rows[(rows >= 0) & ~is_joined]),
+            int(out.rows["repeated_packets"].sum()),
+        )
+        done += used
+
+
+def _index(heap: np.ndarray, *scratch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The parts in the order in which they are stitched, and the number of each in the heap."""
+    index = np.zeros(index_parts(heap[:-TEXT_BYTES], np.empty(0, INDEX)), INDEX)
     index_parts(heap[:-TEXT_BYTES], index)
     order = np.lexsort((index["order"], index["first"], index["hash"]))
-    index, stored_rows = index[order], order - (len(index) - stored.num_rows)
-    engine, (parts, payloads) = new_engine(), new_parts(2)
-    while len(index):
-        out = new_columns(min(len(index), _BATCH_ROWS))
-        is_written = np.zeros(len(index), bool)
-        count, used = stitch(heap, index, rules.idle_us, parts, payloads, engine, out, is_written)
-        rows, is_written = stored_rows[:used], is_written[:used]
-        yield Stitched(
-            _flows(out, count, sensor, rules) if count else _NO_ROWS,
-            stored.take(rows[(rows >= 0) & is_written]),
-            stored.take(rows[(rows >= 0) & ~is_written]),
+    index = np.take(index, order)
+    sort_out(heap, index, *scratch)
+    if index["track"].any():
+        by_track = np.lexsort((index["track"], index["hash"]))
+        index, order = np.take(index, by_track), order[by_track]
+    return index, order
+
+
+def _places(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    order = np.argsort(among)
+    return order[np.searchsorted(among[order], wanted)]
+
+
+class _Rows:
+    """Completes the kernel's rows from stored flows and hints, which come in time order."""
+
+    def __init__(
+        self,
+        out: Columns,
+        count: int,
+        replaced: pa.RecordBatch,
+        heirs: np.ndarray,
+        hints: Notes,
+        hinted: np.ndarray,
+    ) -> None:
+        self._out, self._count, self._rows = out, count, out.rows[1 : count + 1]
+        self._replaced, self._heirs, self._hints, self._hinted = replaced, heirs, hints, hinted
+
+    def batch(self, sensor: str, rules: Rules) -> pa.RecordBatch:
+        columns = metered_columns(self._out, self._count, sensor, rules.time_zone)
+        # Labels, answers and totals know a flow by these two, so a late beginning moves neither.
+        for name in ("flow_id", "day"):
+            columns[name] = pc.coalesce(self._inherited(name), columns[name])
+        name_before = pc.if_else(self._rows["has_hello"] != 0, self._inherited("server_name"), None)
+        columns["server_name"] = pc.coalesce(columns["server_name"], name_before)
+        realms = self._realms()
+        columns |= self._inferred_names(columns["inferred_name"], realms != 0)
+        clients, servers = addresses_of(self._out, self._count)
+        columns |= rules.pseudonyms.hide(
+            columns,
+            clients,
+            servers,
+            sensor,
+            realms=realms,
+            from_subscriber=self._rows["from_home"] != 0,
         )
-        index, stored_rows = index[used:], stored_rows[used:]
+        # Nor does its subscriber change, unless the flow has turned round.
+        port_before = self._inherited("client_port")
+        is_as_before = pc.and_(
+            pc.equal(port_before, columns["client_port"]),
+            pc.not_equal(port_before, columns["server_port"]),
+        )
+        before = pc.if_else(is_as_before, self._inherited("client"), None)
+        columns["client"] = pc.coalesce(before, columns["client"])
+        columns["unscorable"] = unscorable_reason(pa.record_batch(columns))
+        return pa.record_batch([columns[name] for name in _SCHEMA.names], schema=_SCHEMA)
 
+    def _first_of_each(self, rows: np.ndarray, is_eligible: np.ndarray) -> pa.Array:
+        """For each row, the first eligible place at which `rows` names it, or NULL."""
+        places = np.full(self._count, -1)
+        eligible = np.flatnonzero(is_eligible)
+        named, firsts = np.unique(rows[eligible], return_index=True)
+        places[named] = eligible[firsts]
+        return pa.array(places, mask=places < 0)
 
-def _numbers(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    values = np.ascontiguousarray(values, f"i{kind.bit_width // 8}")
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    def _inherited(self, column: str) -> pa.Array:
+        values = self._replaced[column]
+        return values.take(self._first_of_each(self._heirs, np.asarray(values.is_valid())))
 
+    def _realms(self) -> np.ndarray:
+        hints = self._hints.records
+        places = self._first_of_each(self._hinted, hints["kind"] == SHARED)
+        realms = pa.array(np.ascontiguousarray(hints["context"])).take(places).fill_null(0)
+        return np.where(realms.to_numpy() != 0, realms, self._rows["realm"])
 
-def _bytes(kind: pa.DataType, ends: np.ndarray, data: np.ndarray) -> pa.Array:
-    """NULL where empty."""
-    present = np.packbits(np.diff(ends) > 0, bitorder="little")
-    buffers = [present, ends.astype(np.int32), data[: ends[-1]]]
-    return pa.Array.from_buffers(kind, len(ends) - 1, [pa.py_buffer(part) for part in buffers])
-
-
-def _flows(out: Columns, count: int, sensor: str, rules: Rules) -> pa.RecordBatch:
-    ends, rows = out.rows[: count + 1], out.rows[1 : count + 1]
-    columns = {
-        name: _numbers(rows[name], _SCHEMA.field(name).type)
-        for name in rows.dtype.names or ()
-        if name in _SCHEMA.names and name != "saw_start"
-    }
-    for total in ("packets", "bytes"):
-        columns[total] = _numbers(rows[f"client_{total}"] + rows[f"server_{total}"], pa.int64())
-    offsets = _numbers(ends["sizes_end"], pa.int32())
-    for name, values in (("sizes", out.sizes), ("gaps_ms", out.gaps_ms)):
-        kind, size = _SCHEMA.field(name).type, int(ends["sizes_end"][-1])
-        flat = pa.Array.from_buffers(kind.value_type, size, [None, pa.py_buffer(values[:size])])
-        columns[name] = pa.ListArray.from_arrays(offsets, flat, kind)
-    clients, servers = (
-        pa.Array.from_buffers(PACKED, count, [None, pa.py_buffer(addresses)])
-        for addresses in (out.clients, out.servers)
-    )
-    columns["client"], columns["server_ip"] = rules.pseudonyms.of_packed_flows(
-        clients, servers, sensor
-    )
-    columns |= {
-        "flow_id": _bytes(pa.string(), np.arange(count + 1) * ID_CHARACTERS, out.ids),
-        "sensor": pa.repeat(pa.scalar(sensor, pa.string()), count),
-        "day": columns["start_time"].cast(pa.timestamp("us", rules.time_zone)).cast(pa.date32()),
-        "saw_start": _numbers(rows["saw_start"], pa.int8()).cast(pa.bool_()),
-        "server_name": _bytes(pa.string(), ends["name_end"], out.names),
-        "dpi_protocol": _bytes(pa.string(), ends["dpi_end"], out.dpi_protocols),
-        "meter_state": _bytes(pa.binary(), ends["state_end"], out.states),
-    }
-    columns["unscorable"] = unscorable_reason(pa.record_batch(columns))
-    return FLOWS.conform(pa.table(columns)).to_batches()[0]
+    def _inferred_names(self, hosts: pa.Array, is_shared: np.ndarray) -> dict[str, pa.Array]:
+        hints, rows = self._hints.records, self._hinted
+        fits = (hints["kind"] == ANSWER) & (hints["side"] == self._rows["client_side"][rows])
+        fits &= hints["time"] <= self._rows["start_time"][rows]
+        fits &= ~is_shared[rows] | (hints["context"] == self._rows["server_context"][rows])
+        looked_up = self._hints.names().take(self._first_of_each(rows, fits))
+        name, source = self._inherited("inferred_name"), self._inherited("name_source")
+        hosts = pc.coalesce(pc.if_else(pc.equal(source, "http"), name, None), hosts)
+        looked_up = pc.coalesce(name, looked_up)
+        by_dns = pc.if_else(looked_up.is_valid(), "dns", None)
+        return {
+            "inferred_name": pc.coalesce(hosts, looked_up),
+            "name_source": pc.if_else(hosts.is_valid(), "http", by_dns),
+        }

@@ -10,7 +10,11 @@ FLOWS = Table(
     columns=(
         Column("flow_id", "string", "Key in every table. Stable across reruns; hides addresses."),
         Column("sensor", "string", "The tap that saw the flow."),
-        Column("day", "date", "Date of the first packet, in the warehouse's time zone."),
+        Column(
+            "day",
+            "date",
+            "Date of the first packet, in the warehouse's time zone. A late file does not move it.",
+        ),
         Column("start_time", "timestamp", "First packet."),
         Column("end_time", "timestamp", "Last packet.", nullable=True),
         Column("client", "string", "Keyed pseudonym of the subscriber.", nullable=True),
@@ -62,7 +66,7 @@ FLOWS = Table(
             "meter_state",
             "binary",
             "For `ingest` alone: the counters and sequence numbers with which it joins later "
-            "packets to this flow. Holds no address or payload. NULL if imported.",
+            "packets to this flow. Holds no address, name or payload. NULL if imported.",
             nullable=True,
         ),
         Column(
@@ -85,6 +89,14 @@ FLOWS = Table(
     partition_by=("day",),
 )
 
+FUTURE_FLOWS = Table(
+    name="future_flows",
+    comment="Flows that were dated in the future when they were ingested. No stage reads them.",
+    columns=tuple(column for column in FLOWS.columns if column.name != "meter_state"),
+    key=FLOWS.key,
+    partition_by=FLOWS.partition_by,
+)
+
 SKIP_REASONS = {
     "not_ip": "Frames that hold no IP, such as ARP.",
     "other_protocol": "IP packets that are neither TCP nor UDP, such as ICMP and ESP.",
@@ -104,13 +116,17 @@ CAPTURES = Table(
         Column("capture_id", "string", "Digest of the sensor and the file's size, head and tail."),
         Column("sensor", "string", "The tap that wrote it."),
         Column("path", "string", "Where it was read."),
-        Column("state", "string", "read, empty, damaged (its sound packets were read) or refused."),
-        Column("problem", "string", "What is wrong with a damaged or refused one.", nullable=True),
+        Column("state", "string", "read, empty, damaged, refused, misdated, late or lost."),
+        Column("problem", "string", "What is wrong, unless it is read or empty.", nullable=True),
         Column("file_bytes", "bigint", "Size of the file as stored."),
         Column("first_packet", "timestamp", "Earliest time stamp.", nullable=True),
         Column("last_packet", "timestamp", "Latest time stamp.", nullable=True),
         Column("packets", "bigint", "Whole packet records read."),
-        Column("packets_in_flows", "bigint", "Those that are counted in a row of `flows`."),
+        Column(
+            "packets_in_flows",
+            "bigint",
+            "Those that belong to a flow. One that two captures hold is in both rows.",
+        ),
         *(Column(f"skipped_{name}", "bigint", text) for name, text in SKIP_REASONS.items()),
         Column("truncated_packets", "bigint", "Packets cut short by a snap length."),
         Column("damaged_bytes", "bigint", "Bytes that belong to no whole record."),
@@ -123,6 +139,19 @@ CAPTURES = Table(
             "head_digests", "array<bigint>", "Digests of ever longer beginnings of the content."
         ),
         Column("packets_digest", "bigint", "Digest of all packets' times and lengths."),
+        Column(
+            "packet_marks",
+            "array<bigint>",
+            "Digests of a few packets, by which an overlap with another capture shows.",
+            nullable=True,
+        ),
+        Column("mark_times", "array<bigint>", "Their microseconds since 1970.", nullable=True),
+        Column(
+            "damage_times",
+            "array<timestamp>",
+            "In pairs: the last packet before each damaged place, and the first after it.",
+            nullable=True,
+        ),
     ),
     key=("capture_id",),
 )
@@ -156,8 +185,14 @@ CAPTURE_QUALITY = Table(
         Column("truncated_packets", "bigint", "Those cut short by a snap length."),
         Column("packets_read", "bigint", "Packets in all captures that reach into the day."),
         Column("packets_skipped", "bigint", "Those that joined no flow, later fragments aside."),
+        Column(
+            "merged_flows",
+            "bigint",
+            "TCP flows with a size above 1,460: the mark of receive offload, or of jumbo frames.",
+            nullable=True,
+        ),
     ),
     key=("sensor", "day"),
 )
 
-TABLES = (FLOWS, CAPTURES, CAPTURE_FILES, CAPTURE_QUALITY)
+TABLES = (FLOWS, FUTURE_FLOWS, CAPTURES, CAPTURE_FILES, CAPTURE_QUALITY)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from flowdrift.capture.pseudonyms import Pseudonyms
 from flowdrift.settings import Settings
 from flowdrift.settings.capture import Source
 from flowdrift.stages.context import Context
 from flowdrift.stages.ingest import ingest, journal
-from flowdrift.stages.ingest import spark as ingest_spark
 from flowdrift.stages.ingest.flows import read_captures
 from flowdrift.tables.traffic import CAPTURE_QUALITY, CAPTURES, FLOWS, TABLES
+from flowdrift.warehouse import commits
+from flowdrift.warehouse.key import open_pseudonyms
 from flowdrift.warehouse.store import Warehouse
 from tests.capture import forms, wire
 from tests.capture.wire import HOUR, MIDNIGHT, SECOND, Talk, pcap, tls
@@ -70,7 +70,7 @@ def test_every_form_and_real_capture_is_ingested(spark, shared, context, tmp_pat
     for table, by_sensor in ((FLOWS, flows), (CAPTURES, captures)):
         for row in context.warehouse.read(table).to_pylist():
             by_sensor[row["sensor"]].append(row)
-    pseudonyms = Pseudonyms(context.pseudonym_key, context.settings.ingest.subscriber_networks)
+    pseudonyms = open_pseudonyms(context.warehouse.location, context.settings)
     for name, form in expected.items():
         forms.assert_flows(name, flows[name], form, pseudonyms)
         assert forms.outcome_of({row["state"] for row in captures[name]}) == form["outcome"], name
@@ -103,7 +103,7 @@ def test_late_files_complete_flows_and_mark_only_their_days(spark, context, tmp_
     far = tls(time=MIDNIGHT + 30 * HOUR).packets
     folder = wire.write_files(tmp_path / "in", pcap(eve), pcap(rest + far))
     run(context, folder)
-    revision = {day: context.ledger.revision(day, FLOWS) for day in (EVE, DAY, date(2025, 3, 2))}
+    revision = {day: context.ledger.changed_in(day, FLOWS) for day in (EVE, DAY, date(2025, 3, 2))}
     assert len(flows_of(context)) == 6  # the gap has cut the UDP flow in two
 
     (folder / "late.pcap").write_bytes(pcap(late))
@@ -113,7 +113,7 @@ def test_late_files_complete_flows_and_mark_only_their_days(spark, context, tmp_
     assert flows_of(context) == without_spark(context, whole)
     assert [flow["day"] for flow in flows_of(context)][:4] == [EVE, EVE, EVE, DAY]
     stale = [
-        day for day, before in revision.items() if context.ledger.revision(day, FLOWS) != before
+        day for day, before in revision.items() if context.ledger.changed_in(day, FLOWS) != before
     ]
     assert stale == outcome.facts["days"] == [EVE, DAY]
     quality = context.warehouse.read(CAPTURE_QUALITY).sort_by("day")
@@ -123,7 +123,7 @@ def test_late_files_complete_flows_and_mark_only_their_days(spark, context, tmp_
 def test_known_files_cost_no_spark_and_add_nothing(spark, cli, context, tmp_path):
     folder = wire.write_files(tmp_path / "in", pcap(PACKETS), b"not a capture at all, just text")
     assert cli("ingest", folder).status == 3
-    before = tables_of(context)[:2]
+    before = tables_of(context)[:3]
     moved = folder.rename(tmp_path / "moved")
 
     script = (
@@ -136,7 +136,7 @@ def test_known_files_cost_no_spark_and_add_nothing(spark, cli, context, tmp_path
 
     assert again.stdout.splitlines()[-1] == "3 set()"
     assert (nightly.idle, nightly.exit_status) == (True, 0)
-    assert tables_of(context)[:2] == before
+    assert tables_of(context)[:3] == before
     stored = b"".join(p.read_bytes() for p in (tmp_path / "warehouse").rglob("*") if p.is_file())
     assert b"10.1.2.3" not in stored
     assert bytes([10, 1, 2, 3]) not in stored
@@ -191,7 +191,7 @@ def test_a_run_that_dies_before_or_after_its_commit_is_finished_by_the_next(
     context = new_context(tmp_path / "killed", tmp_path / "key", "Asia/Shanghai")
     path.write_bytes(pcap(PACKETS)[:6_000])
     with monkeypatch.context() as patch, pytest.raises(KilledError):
-        patch.setattr(ingest_spark, "_commit", die)
+        patch.setattr(commits, "swap_files", die)
         run(context, path)
     with monkeypatch.context() as patch, pytest.raises(KilledError):
         patch.setattr(journal.Journal, "apply", die)
@@ -210,7 +210,7 @@ def test_a_run_that_dies_before_or_after_its_commit_is_finished_by_the_next(
 
 @pytest.mark.slow
 def test_the_job_runs_under_spark_submit(context, tmp_path):
-    job = Path(__file__).parents[2] / "jobs/ingest.py"
+    job = Path(__file__).parents[3] / "jobs/ingest.py"
     folder = wire.write_files(tmp_path / "in", pcap(PACKETS))
 
     subprocess.run(["spark-submit", job, folder], cwd=tmp_path, check=True)

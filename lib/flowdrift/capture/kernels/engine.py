@@ -11,8 +11,6 @@ from _lib_engine import ffi, lib
 from numba import carray, types
 from numba.extending import intrinsic
 
-from flowdrift.capture.kernels.decode import MAPPED_IPV4, TCP
-from flowdrift.capture.kernels.hello import MAX_HELLO_BYTES
 from flowdrift.capture.kernels.jit import (
     Bytes,
     Record,
@@ -23,7 +21,8 @@ from flowdrift.capture.kernels.jit import (
     new_record,
     put,
 )
-from flowdrift.capture.kernels.parts import port_of, protocol_of
+from flowdrift.capture.kernels.layers import MAPPED_IPV4, TCP
+from flowdrift.capture.kernels.parts import MAX_HELLO_BYTES, port_of
 from flowdrift.errors import SetupError
 
 _DISSECTIONS = 20
@@ -31,11 +30,14 @@ _NO_TIMEOUT = 1 << 62
 _FLOW_BYTES = ffi.sizeof("struct nf_flow")
 _PROTOCOL_AT = ffi.offsetof("struct nf_flow", "application_name")
 _NAME_AT = ffi.offsetof("struct nf_flow", "requested_server_name")
-_INNER_FLOW_AT = ffi.offsetof("struct nf_flow", "ndpi_flow")
-_CRYPTO_AT = ffi.offsetof("struct ndpi_flow_struct", "l4", "udp", "quic_reasm_buf")
-_CRYPTO_SIZE_AT = ffi.offsetof("struct ndpi_flow_struct", "l4", "udp", "quic_reasm_buf_last_pos")
-PROTOCOL_BYTES = 40
-ENGINE_NAME_BYTES = 79
+_CATEGORY_AT = ffi.offsetof("struct nf_flow", "category_name")
+_CONFIDENCE_AT = ffi.offsetof("struct nf_flow", "confidence")
+_WORD_BYTES, _NAME_BYTES = 40, 79
+_AES_CONTEXT_BYTES = 512
+_BY_PORT, _BY_ADDRESS = lib.NDPI_CONFIDENCE_MATCH_BY_PORT, lib.NDPI_CONFIDENCE_MATCH_BY_IP
+VERDICT_BYTES = 2 * _WORD_BYTES + 8
+MATCHES = {"c": "content", "a": "address", "p": "port"}
+_LIBRARY = ctypes.CDLL(_lib_engine.__file__)
 
 # The caches carry knowledge from flow to flow, so answers would depend on how work is split.
 # The rest is work whose results nobody reads.
@@ -62,6 +64,11 @@ _OWN_FIELDS = np.dtype(
     [
         *integers("address", "dissector", "flow"),
         ("next_seq", np.int64, 2),
+        # For quic.py. `filled` marks the bytes of the hello that have been found.
+        *integers("keyed_for", "connection_size", "connection_digest"),
+        *((name, np.uint8, _AES_CONTEXT_BYTES) for name in ("packet_cipher", "header_cipher")),
+        *((name, np.uint8, 32) for name in ("secret", "nonce", "block", "connection")),
+        ("filled", np.uint8, MAX_HELLO_BYTES),
         ("stream", np.uint8, MAX_HELLO_BYTES),
         ("datagram", np.uint8, MAX_HELLO_BYTES + 1024),
     ]
@@ -75,7 +82,7 @@ ENGINE = np.dtype(_LAYOUT)
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
     """Linked by name, since code that held the address could not be cached."""
-    llvmlite.binding.add_symbol(name, int(ffi.cast("uintptr_t", ffi.addressof(lib, name))))
+    llvmlite.binding.add_symbol(name, ctypes.cast(_LIBRARY[name], ctypes.c_void_p).value)
     return types.ExternalFunction(name, result(*arguments))
 
 
@@ -84,6 +91,9 @@ _initialize = _function("meter_initialize_flow", _WORD, *[_WORD] * 7)
 _update = _function("meter_update_flow", types.uint8, *[_WORD] * 10)
 _expire = _function("meter_expire_flow", types.void, *[_WORD] * 3)
 _free = _function("meter_free_flow", types.void, *[_WORD] * 4)
+_hmac = _function("hmac_sha256", types.void, *[_WORD] * 5)
+_set_key = _function("mbedtls_aes_setkey_enc", types.int32, *[_WORD] * 3)
+_encrypt = _function("mbedtls_aes_crypt_ecb", types.int32, *[_WORD] * 4)
 
 
 @cache
@@ -94,7 +104,7 @@ def _dissector() -> int:
     checker.flow_udp_size = ffi.sizeof("struct ndpi_flow_udp_struct")
     dissector = lib.dissector_init(checker)
     address = int(ffi.cast("uintptr_t", dissector))
-    configure = ctypes.CDLL(_lib_engine.__file__).ndpi_set_config
+    configure = _LIBRARY.ndpi_set_config
     configure.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p]
     if not address or any(
         configure(address, protocol and protocol.encode(), option.encode(), b"0")
@@ -126,9 +136,24 @@ _pointer: Any = intrinsic(_type_pointer)
 
 
 @kernel
-def _write_headers(engine: Record, part: Record, side: int, size: int) -> int:
+def hmac_sha256(key: Bytes, message: Bytes, digest: Bytes) -> None:
+    _hmac(digest.ctypes.data, message.ctypes.data, len(message), key.ctypes.data, len(key))
+
+
+@kernel
+def aes_set_key(cipher: Bytes, key: Bytes) -> None:
+    _set_key(cipher.ctypes.data, key.ctypes.data, 128)
+
+
+@kernel
+def aes_block(cipher: Bytes, block: Bytes, encrypted: Bytes) -> None:
+    _encrypt(cipher.ctypes.data, 1, block.ctypes.data, encrypted.ctypes.data)
+
+
+@kernel
+def _write_headers(engine: Record, part: Record, protocol: int, side: int, size: int) -> int:
     """IP and transport headers as if the payloads had come in order, with none lost."""
-    data, ends, protocol = engine.datagram, part.endpoints, protocol_of(part)
+    data, ends = engine.datagram, part.endpoints
     source, target = 2 * side, 2 - 2 * side
     length = size + (20 if protocol == TCP else 8)
     if ends[0] == 0 and ends[1] >> 32 == MAPPED_IPV4 >> 32:
@@ -148,13 +173,13 @@ def _write_headers(engine: Record, part: Record, side: int, size: int) -> int:
 
 
 @kernel
-def feed(engine: Record, part: Record, side: int, payload: Bytes) -> None:
+def feed(engine: Record, part: Record, protocol: int, side: int, payload: Bytes) -> None:
     """Show the engine one payload. The first after `finish` begins a new flow."""
     if not engine.flow:
         engine.next_seq[0] = engine.next_seq[1] = 1
-    at = _write_headers(engine, part, side, len(payload))
+    at = _write_headers(engine, part, protocol, side, len(payload))
     engine.ip_content_len = copy(engine.datagram, at, payload, 0, len(payload))
-    engine.time, engine.protocol = part.first // 1000 + 1, protocol_of(part)
+    engine.time, engine.protocol = part.first // 1000 + 1, protocol
     packet, dissector, never = engine.address, engine.dissector, _NO_TIMEOUT
     if engine.flow:
         _update(engine.flow, packet, never, never, 3, 0, 0, _DISSECTIONS, dissector, 1)
@@ -175,24 +200,20 @@ def _text(engine: Record, at: int, limit: int) -> Bytes:
 
 @kernel
 def server_name(engine: Record) -> Bytes:
-    return _text(engine, _NAME_AT, ENGINE_NAME_BYTES)
-
-
-@kernel
-def quic_hello(engine: Record) -> Bytes:
-    """What the engine has decrypted and joined of a QUIC flow's ClientHello."""
-    inner = carray(_pointer(engine.flow + _INNER_FLOW_AT), 1, np.int64)[0]
-    address = carray(_pointer(inner + _CRYPTO_AT), 1, np.int64)[0] if inner else 0
-    size = int64(carray(_pointer(inner + _CRYPTO_SIZE_AT), 1, np.uint32)[0]) if address else 0
-    return carray(_pointer(address), size, np.uint8)
+    return _text(engine, int64(_NAME_AT), int64(_NAME_BYTES))
 
 
 @kernel
 def finish(engine: Record, text: Bytes, at: int) -> int:
-    """Write the engine's name for the flow's protocol, free the flow, return the name's size."""
+    """Write `protocol|category|match`, with a key of MATCHES; free the flow; return the size."""
     _expire(engine.flow, _DISSECTIONS, engine.dissector)
-    protocol = _text(engine, _PROTOCOL_AT, PROTOCOL_BYTES)
-    copy(text, at, protocol, 0, len(protocol))
+    end = at
+    for field in (_PROTOCOL_AT, _CATEGORY_AT):
+        word = _text(engine, field, int64(_WORD_BYTES))
+        end = put(text, copy(text, end, word, 0, len(word)), 1, ord("|"))
+    for confidence in _text(engine, int64(_CONFIDENCE_AT), int64(1)):  # its low byte, unless 0
+        guess = ord("p") if confidence == _BY_PORT else ord("a")
+        end = put(text, end, 1, guess if confidence in (_BY_PORT, _BY_ADDRESS) else ord("c"))
     _free(engine.flow, _DISSECTIONS, 0, 1)
     engine.flow = 0
-    return len(protocol)
+    return end - at

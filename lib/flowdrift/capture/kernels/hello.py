@@ -5,14 +5,59 @@ nDPI cuts names to 79 bytes and needs segments in order, so TLS names are read h
 
 import numpy as np
 
-from flowdrift.capture.kernels.decode import TCP
 from flowdrift.capture.kernels.jit import Bytes, copy, kernel, put, u8, u16, u32
-from flowdrift.capture.kernels.parts import HELLO, MID_QUIC, PLAIN, seq_distance
+from flowdrift.capture.kernels.layers import TCP
+from flowdrift.capture.kernels.parts import (
+    HELLO,
+    LONG_HEADER,
+    MAX_HELLO_BYTES,
+    MIDWAY,
+    PLAIN,
+    seq_distance,
+)
+from flowdrift.capture.kernels.quic import packet_type
 
-MAX_HELLO_BYTES = 16_384 + 5
 MAX_NAME_BYTES = 255
 _HANDSHAKE, _APPLICATION_DATA = 22, 23
 _BEFORE_SESSION_ID = 38
+_QUIC_PORTS = (443, 853, 4433, 4443, 8443)
+_QUIC_HANDSHAKE = 2
+_SHORTEST_QUIC_BYTES = 29  # with a connection id of 8 bytes, as servers choose
+_STUN_COOKIE = 0x2112A442
+_WIREGUARD_OPENING, _WIREGUARD_DATA = 0x01000000, 0x04000000
+_OPENVPN_OPENINGS = (0x38, 0x50)
+
+
+@kernel
+def printable(byte: int) -> int:
+    """In lower case, with `?` for any byte that is not printable ASCII."""
+    if ord("A") <= byte <= ord("Z"):
+        return byte + ord("a") - ord("A")
+    return byte if ord(" ") <= byte <= ord("~") else ord("?")
+
+
+@kernel
+def may_be_short_header(payload: Bytes) -> bool:
+    """QUIC may grease the one other bit that a short header has in the clear (RFC 9287)."""
+    return len(payload) >= 8 and u8(payload, 0) < 0x80 and u32(payload, 4) != _STUN_COOKIE
+
+
+@kernel
+def _is_midway(payload: Bytes, sent: int, is_quic_port: bool) -> bool:
+    first = u8(payload, 0)
+    if len(payload) >= 4:
+        head = u32(payload, 0)
+        if head >> 16 == _APPLICATION_DATA << 8 | 0xFE or (
+            head == _WIREGUARD_DATA and sent % 16 == 0
+        ):
+            return True
+        if head == _WIREGUARD_OPENING:
+            return False
+    if not is_quic_port:
+        return False
+    if first in _OPENVPN_OPENINGS and sent in (14, 42, 54, 86):
+        return False
+    return first & 0xC0 == 0x40 or (sent >= _SHORTEST_QUIC_BYTES and may_be_short_header(payload))
 
 
 @kernel
@@ -23,7 +68,8 @@ def _is_quic_version(version: int) -> bool:
 
 
 @kernel
-def kind_of(payload: Bytes, protocol: int, is_https: bool) -> int:
+def kind_of(payload: Bytes, sent: int, protocol: int, source: int, target: int) -> int:
+    """`sent` is the size of the payload on the wire."""
     size = len(payload)
     if size == 0:
         return PLAIN
@@ -32,21 +78,22 @@ def kind_of(payload: Bytes, protocol: int, is_https: bool) -> int:
         is_hello = first == _HANDSHAKE and (size < 2 or u8(payload, 1) == 3)
         return HELLO if is_hello and (size < 6 or u8(payload, 5) == 1) else PLAIN
     if size > 4 and first & 0x80 and _is_quic_version(u32(payload, 1)):
-        return HELLO
+        return MIDWAY if packet_type(payload) == _QUIC_HANDSHAKE else LONG_HEADER
     if size > 13 and first & 0x89 == 9 and u16(payload, 9) == 0x5130:  # Google's older header
-        return HELLO
+        return LONG_HEADER
     if size > 13 and u16(payload, 0) == _HANDSHAKE << 8 | 0xFE and u8(payload, 13) == 1:  # DTLS
         return HELLO
-    return MID_QUIC if is_https and first & 0xC0 == 0x40 else PLAIN
+    is_quic_port = source in _QUIC_PORTS or target in _QUIC_PORTS
+    return MIDWAY if _is_midway(payload, sent, is_quic_port) else PLAIN
 
 
 @kernel
 def worth_keeping(payload: Bytes, kind: int, protocol: int, source: int, target: int) -> int:
     """How many bytes DPI may need. It depends on this packet alone, so on no cut between files."""
     is_sealed = len(payload) > 1 and u16(payload, 0) == _APPLICATION_DATA << 8 | 3
-    if (source == 443 and target != 443) or kind == MID_QUIC or (protocol == TCP and is_sealed):
+    if (source == 443 and target != 443) or kind == MIDWAY or (protocol == TCP and is_sealed):
         limit = 32
-    elif kind == HELLO:
+    elif kind in (HELLO, LONG_HEADER):
         limit = MAX_HELLO_BYTES
     elif protocol == TCP and (source >= 1024 or source >= target):
         limit = 4096  # may be the rest of a hello

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from flowdrift.compiled import cached
 from flowdrift.tables.traffic import SEQUENCE_LENGTH, SKIP_REASONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,7 +25,8 @@ _OPTIONS: dict[str, Any] = {"boundscheck": True, "error_model": "numpy", "no_cfu
 
 def _sources_digest() -> str:
     digest = hashlib.sha256(repr((SEQUENCE_LENGTH, list(SKIP_REASONS))).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    folder = Path(__file__).parent
+    for source in [*sorted(folder.glob("*.py")), folder.parent / "note_layout.py"]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:12]
 
@@ -60,7 +62,7 @@ def entry_point(function: Function) -> Function:
     # Numba watches only the function's own file. The name picks the cache file, so with the
     # digest in it an edit to any kernel is noticed.
     function.__qualname__ += f"_{_DIGEST}"
-    return _compile(function, cache=True, nogil=True)
+    return cached(_compile(function, nogil=True))
 
 
 def new_record(layout: np.dtype) -> Record:

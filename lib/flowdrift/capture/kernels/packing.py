@@ -1,4 +1,4 @@
-"""Parts as bytes: for the shuffle, and without addresses or samples for `flows.meter_state`.
+"""Parts as bytes: for the shuffle, and with no address, name or sample for `flows.meter_state`.
 
 Warehouses keep these bytes, so a change to the format needs a new FORMAT and a reader for the old.
 A packed part is its length in four bytes, then zigzag varints and runs of bytes in the order
@@ -13,19 +13,29 @@ from flowdrift.capture.kernels.jit import (
     copy,
     entry_point,
     int64,
+    integers,
     kernel,
     put,
     u8,
     u32,
     uint64,
 )
-from flowdrift.capture.kernels.parts import NEVER, seq_distance
+from flowdrift.capture.kernels.parts import NEVER, NO_CONTEXT, clear, seq_distance
 
-FORMAT = 1
+FORMAT = 2
 STORED = 0  # the `order` of a part that comes from a table; those from captures count up from 1
+PIECE_SHIFT = 36  # an `order` has the number of its piece above this many bits
 MAX_BYTES_WITHOUT_SAMPLES = 2_048
 
-INDEX = np.dtype([(name, np.int64) for name in ("at", "hash", "first", "duration", "order")])
+INDEX = np.dtype(
+    [
+        *integers("at", "hash", "first", "duration", "order"),
+        # The rest is for parts that share their endpoints with others; see tracks.py.
+        *integers("rank", "opening", "track", "has_rivals", "is_tied"),
+        *((name, np.int64, 2) for name in ("contexts", "firsts", "lasts", "packets", "bytes")),
+        *((name, np.int64, 2) for name in ("repeated_packets", "repeated_bytes")),
+    ]
+)
 
 
 @kernel
@@ -89,8 +99,16 @@ def pack(data: Bytes, start: int, part: Record, payloads: np.ndarray, heap: Byte
         at = _write(data, at, value)
     for time in (part.syn_time, part.closed_time, part.hello_time):
         at = _write_time(data, at, time, first)
-    at = _write_bytes(data, at, heap, part.name_at, part.name_size)
+    at = _write_bytes(data, at, heap, part.name_at, part.name_size * (part.order != STORED))
     at = _write_bytes(data, at, heap, part.dpi_at, part.dpi_size)
+    for side in range(2):
+        if part.packets[side]:
+            at = _write(data, at, part.firsts[side] - first)
+            at = _write(data, _write(data, at, part.last - part.lasts[side]), part.contexts[side])
+    if part.order != STORED:
+        at = _write(data, at, part.rank)
+        for word in range(4):
+            at = _write(data, at, part.softwire[word])
 
     at = _write(data, at, part.payloads)
     time, next_seq, other_next_seq, side = first, 0, 0, 0
@@ -110,7 +128,7 @@ def pack(data: Bytes, start: int, part: Record, payloads: np.ndarray, heap: Byte
 @kernel
 def _unpack_head(data: Bytes, start: int) -> tuple[int, int, int, int, int]:
     version, at = _read(data, start + 4)
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise ValueError("a flow's meter_state is of an unknown format")
     endpoints_hash, at = _read(data, at)
     first, at = _read(data, at)
@@ -123,7 +141,8 @@ def _unpack_head(data: Bytes, start: int) -> tuple[int, int, int, int, int]:
 def unpack(data: Bytes, start: int, part: Record, payloads: np.ndarray) -> None:
     """Read a part. Its name and samples stay where they are, so `data` becomes its heap."""
     part.endpoints_hash, first, duration, part.order, at = _unpack_head(data, start)
-    part.first, part.last = first, first + duration
+    clear(part, first, int64(0))
+    part.last = first + duration
     for word in range(4 if part.order == STORED else 0, 5):
         part.endpoints[word], at = _read(data, at)
     for side in range(2):
@@ -142,6 +161,21 @@ def unpack(data: Bytes, start: int, part: Record, payloads: np.ndarray) -> None:
     part.hello_time, at = _read_time(data, at, first)
     part.name_at, part.name_size, at = _read_bytes(data, at)
     part.dpi_at, part.dpi_size, at = _read_bytes(data, at)
+    for side in range(2):
+        late, early, context = 0, 0, NO_CONTEXT  # format 1 has none of these
+        if part.packets[side] and _read(data, start + 4)[0] > 1:
+            late, at = _read(data, at)
+            early, at = _read(data, at)
+            context, at = _read(data, at)
+        if part.packets[side]:
+            part.firsts[side], part.lasts[side] = first + late, part.last - early
+            part.contexts[side] = context
+    if part.order == STORED:
+        part.name_size = 0
+    else:
+        part.rank, at = _read(data, at)
+        for word in range(4):
+            part.softwire[word], at = _read(data, at)
 
     part.payloads, at = _read(data, at)
     time, next_seq, other_next_seq, side = first, 0, 0, 0

@@ -5,8 +5,8 @@ A part's two sides are numbered 0 and 1 by their ports alone; which is the clien
 
 import numpy as np
 
-from flowdrift.capture.kernels.decode import TCP
 from flowdrift.capture.kernels.jit import Record, int64, integers, kernel
+from flowdrift.capture.kernels.layers import TCP
 from flowdrift.tables.traffic import SEQUENCE_LENGTH
 
 # A part keeps spare payloads, since some may prove to repeat those of an earlier part.
@@ -19,10 +19,14 @@ NEVER = 1 << 53
 NEITHER = -1
 UNKNOWN_SEQ = -1
 _DUPLICATE_WITHIN_US = 2_000
-_SYN_DATA_BYTES = 2_048
+MAX_HELLO_BYTES = 16_384 + 5
+NO_CONTEXT = -1
+SYN_DATA_BYTES = 2_048
+JUMP_BYTES = 16 << 20
 
-# What a payload begins with.
-PLAIN, HELLO, MID_QUIC = 0, 1, 2
+# What a payload begins with: a hello of TLS or DTLS, the middle of a connection, or a handshake
+# of QUIC, in which both sides' packets look alike.
+PLAIN, HELLO, MIDWAY, LONG_HEADER = 0, 1, 2, 3
 
 PAYLOAD = np.dtype(
     [
@@ -40,14 +44,21 @@ PART = np.dtype(
         # Each side's address in two words, then both ports and the protocol.
         ("endpoints", np.int64, 5),
         *integers("first", "last", "payloads"),
+        ("contexts", np.int64, 2),  # the VLAN or tunnel that each side sends in, or NO_CONTEXT
+        ("firsts", np.int64, 2),
+        ("lasts", np.int64, 2),
         ("packets", np.int64, 2),
         ("bytes", np.int64, 2),
         # Where each side's TCP stream stood at the first and at the last packet, or UNKNOWN_SEQ.
         ("first_seqs", np.int64, 2),
         ("last_seqs", np.int64, 2),
+        # For QUIC, the first Initial stands for the SYN and its connection id for the ISN, and
+        # the handshake is closed by the first short header.
         *integers("truncated", "first_side", "opener", "isn", "syn_time", "closed_time"),
         *integers("endpoints_hash", "order", "previous", "sample_until"),
         *integers("hello_time", "hello_side", "name_at", "name_size", "dpi_at", "dpi_size"),
+        *integers("rank"),  # its packets may be those of a part of lower rank again
+        ("softwire", np.int64, 4),  # each side's end of a DS-Lite tunnel, or zeros
     ]
 )
 
@@ -77,9 +88,12 @@ def clear(part: Record, time: int, side: int) -> None:
     part.first = part.last = time
     part.first_side, part.opener, part.hello_side = side, NEITHER, NEITHER
     part.syn_time = part.closed_time = part.hello_time = NEVER
-    part.payloads = part.truncated = part.isn = 0
+    part.payloads = part.truncated = part.isn = part.rank = 0
     part.name_at = part.name_size = part.dpi_at = part.dpi_size = 0
-    part.packets[0] = part.packets[1] = part.bytes[0] = part.bytes[1] = 0
+    for each in range(2):
+        part.packets[each] = part.bytes[each] = 0
+        part.firsts[each], part.lasts[each], part.contexts[each] = NEVER, -1, NO_CONTEXT
+        part.softwire[2 * each] = part.softwire[2 * each + 1] = 0
 
 
 @kernel
@@ -87,16 +101,26 @@ def opens_another(part: Record, opener: int, isn: int, syn_time: int) -> bool:
     """Whether a handshake belongs to a later connection between the same endpoints."""
     if opener == NEITHER:
         return False
+    if protocol_of(part) != TCP:
+        return part.closed_time < syn_time and (part.opener == NEITHER or isn != part.isn)
     if part.opener == NEITHER or part.closed_time < syn_time < NEVER:
         return True
     # A SYN-ACK also acknowledges any data in the SYN, so its idea of the ISN may be a little high.
-    return opener == part.opener and abs(seq_distance(isn, part.isn)) > _SYN_DATA_BYTES
+    return opener == part.opener and abs(seq_distance(isn, part.isn)) > SYN_DATA_BYTES
 
 
 @kernel
 def add_handshake(part: Record, opener: int, isn: int, syn_time: int) -> None:
     if opener != NEITHER and (part.opener == NEITHER or syn_time < part.syn_time):
         part.opener, part.isn, part.syn_time = opener, isn, syn_time
+    elif opener != NEITHER and protocol_of(part) != TCP:  # the id after a Retry
+        part.isn = isn
+
+
+@kernel
+def is_keep_alive(part: Record, side: int, seq: int, size: int) -> bool:
+    """Whether one byte, sent after this part's last packet, lies before where its stream stood."""
+    return size == 1 and part.last_seqs[side] == int64(seq) + 1 & 0xFFFFFFFF
 
 
 @kernel

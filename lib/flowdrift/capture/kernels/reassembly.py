@@ -19,7 +19,8 @@ DATAGRAM = np.dtype(
     [
         *integers("tag", "fragments", "received", "total", "has_first", "header_bytes"),
         *integers("source_high", "source_low", "target_high", "target_low"),
-        *integers("time", "protocol", "ident", "truncated"),
+        *integers("time", "protocol", "ident", "truncated", "context", "in_softwire"),
+        ("softwire", np.int64, 4),
         ("offsets", np.int32, _MAX_FRAGMENTS),
         ("sizes", np.int32, _MAX_FRAGMENTS),
         ("captured", np.int32, _MAX_FRAGMENTS),
@@ -33,7 +34,7 @@ def new_slots() -> tuple[np.ndarray, Bytes]:
 
 @kernel
 def datagram_tag(packet: Record, secret: int) -> int:
-    tag = mix(mix(secret, packet.source_high), packet.source_low)
+    tag = mix(mix(secret ^ packet.context, packet.source_high), packet.source_low)
     tag = mix(mix(tag, packet.target_high), packet.target_low)
     return mix(tag, packet.ident << 8 | packet.protocol)
 
@@ -41,6 +42,13 @@ def datagram_tag(packet: Record, secret: int) -> int:
 @kernel
 def is_for(datagram: Record, tag: int, time: int) -> bool:
     return datagram.tag == tag and abs(time - datagram.time) <= _PATIENCE_US
+
+
+@kernel
+def _copy_context(target: Record, source: Record) -> None:
+    target.context, target.in_softwire = source.context, source.in_softwire
+    for word in range(4):
+        target.softwire[word] = source.softwire[word]
 
 
 @kernel
@@ -73,6 +81,7 @@ def add_fragment(datagram: Record, body: Bytes, tag: int, frame: Bytes, packet: 
         datagram.time, datagram.protocol = packet.time, packet.protocol
         datagram.ident, datagram.header_bytes = packet.ident, packet.payload_at - packet.ip_at
         datagram.has_first, datagram.truncated = True, captured < size
+        _copy_context(datagram, packet)
     return offset == 0
 
 
@@ -96,6 +105,7 @@ def take_datagram(datagram: Record, packet: Record) -> int:
     packet.time, packet.protocol, packet.ident = datagram.time, datagram.protocol, datagram.ident
     packet.ip_at, packet.unfinished = -datagram.header_bytes, datagram.total == NONE
     packet.end = _reach(datagram, datagram.sizes) if packet.unfinished else datagram.total
+    _copy_context(packet, datagram)
     captured = _reach(datagram, datagram.captured)
     datagram.fragments, datagram.has_first = 0, False
     return captured

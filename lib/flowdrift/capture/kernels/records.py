@@ -14,6 +14,7 @@ from flowdrift.capture.kernels.jit import (
     u8,
     u16,
     u32,
+    u64,
     uint64,
 )
 
@@ -30,13 +31,15 @@ _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3
 _BYTE_ORDER, _SWAPPED_BYTE_ORDER = 0x1A2B3C4D, 0x4D3C2B1A
 # In place of a record's length:
 _UNSOUND, _NEEDS_MORE = 0, -1
+_MARKED_BYTES = 48  # within any snap length that is of use
+_HIGHEST_DRAW = 2**63 - 1
 
-RECORD = np.dtype(integers("at", "captured", "wire", "time", "link"))
+RECORD = np.dtype(integers("at", "captured", "wire", "time", "link", "follows_damage"))
 READER = np.dtype(
     [
         *integers("pcapng", "little_endian", "header_bytes", "ticks_per_second", "interfaces"),
         # Searching: for a piece's first record (which is no damage), or after damage.
-        *integers("searching", "starting", "recent_seconds"),
+        *integers("searching", "starting", "recent_seconds", "has_lost"),
         *integers("damaged_bytes", "damaged_places", "first_record", "first_damage"),
         ("links", np.int64, MAX_INTERFACES),
         ("resolutions", np.int64, MAX_INTERFACES),
@@ -224,27 +227,47 @@ def find_records(
                 if reader.damaged_places == 1:
                     reader.first_damage = base + at
             reader.damaged_bytes += not reader.starting
+            reader.has_lost = not reader.starting
             at += 1
             continue
         if reader.starting:
             reader.first_record = base + at
         reader.searching = reader.starting = False
-        if not reader.pcapng:
+        is_packet = True
+        if reader.pcapng:
+            is_packet = _read_block(data, at, length, reader, records[count])
+        else:
             _read_pcap(data, at, reader, records[count])
-            count += 1
-        elif _read_block(data, at, length, reader, records[count]):
+        if is_packet:
+            records[count].follows_damage, reader.has_lost = reader.has_lost, False
             count += 1
         at += length
     return count, at
 
 
 @entry_point
-def summarise(records: np.ndarray) -> tuple[int, int, int, int]:
-    """A digest that adds up over runs of records, the count of truncated ones, the time span."""
-    digest, truncated, first, last = uint64(0), 0, _LAST_TIME, NO_STAMP
-    for record in records:
-        digest += uint64(mix(mix(record.time, record.wire), record.captured))
+def summarise(
+    data: Bytes, records: np.ndarray, bar: int, marks: np.ndarray
+) -> tuple[int, int, int, int, int, int]:
+    """A digest that adds up over runs; how many records are marked, cut or follow damage; the span.
+
+    `marks` gets, last first, the draw, digest and time of each record whose draw is below `bar` or
+    below all later ones. overlaps.py says why.
+    """
+    digest, marked, truncated, damaged = uint64(0), 0, 0, 0
+    first, last, lowest = _LAST_TIME, NO_STAMP, _HIGHEST_DRAW
+    for record in records[::-1]:
+        draw = mix(record.time, record.wire)
+        digest += uint64(mix(draw, record.captured))
         truncated += record.captured < record.wire
-        if record.time != NO_STAMP:
-            first, last = min(first, record.time), max(last, record.time)
-    return int64(digest), truncated, first, last
+        damaged += record.follows_damage
+        if record.time == NO_STAMP:
+            continue
+        first, last = min(first, record.time), max(last, record.time)
+        if draw < max(lowest, bar):
+            mark, lowest = draw, min(lowest, draw)
+            for at in range(record.at, record.at + min(record.captured, _MARKED_BYTES) - 7, 8):
+                mark = mix(mark, u64(data, at))
+            marks[marked, 0], marks[marked, 1], marks[marked, 2] = draw, mark, record.time
+            marked += 1
+    return int64(digest), marked, truncated, damaged, first, last

@@ -4,24 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowdrift.capture.kernels import reassembly
-from flowdrift.capture.kernels.decode import (
-    ACK,
-    FIN,
-    FRAGMENT,
-    IN_FLOW,
-    IP_PROTOCOL,
-    LATER_FRAGMENT,
-    NO_TIME,
-    PACKET,
-    RST,
-    SYN,
-    TCP,
-    decode,
-    first_layer,
-)
+from flowdrift.capture.kernels import dns, reassembly
+from flowdrift.capture.kernels.decode import decode
 from flowdrift.capture.kernels.hashes import mix, siphash
-from flowdrift.capture.kernels.hello import MAX_HELLO_BYTES, kind_of, worth_keeping
+from flowdrift.capture.kernels.hello import kind_of, may_be_short_header, worth_keeping
 from flowdrift.capture.kernels.identify import SAMPLED_PAYLOADS, TEXT_BYTES, read_hello
 from flowdrift.capture.kernels.jit import (
     Bytes,
@@ -35,37 +21,64 @@ from flowdrift.capture.kernels.jit import (
     kernel,
     u8,
 )
+from flowdrift.capture.kernels.layers import (
+    ACK,
+    FIN,
+    FRAGMENT,
+    IN_FLOW,
+    IP_PROTOCOL,
+    LATER_FRAGMENT,
+    LAYERS,
+    NO_TIME,
+    NOT_IP,
+    OTHER_PROTOCOL,
+    PACKET,
+    RST,
+    SYN,
+    TCP,
+)
+from flowdrift.capture.kernels.links import first_layer
+from flowdrift.capture.kernels.lookup import EMPTY, find_part
+from flowdrift.capture.kernels.notes import (
+    MOST_ANSWERS,
+    NOTES_A_PART,
+    note_answers,
+    note_part,
+    stored_context,
+)
 from flowdrift.capture.kernels.packing import MAX_BYTES_WITHOUT_SAMPLES, pack
 from flowdrift.capture.kernels.parts import (
-    EPOCH_US,
     HELLO,
+    LONG_HEADER,
+    MAX_HELLO_BYTES,
     NEITHER,
     NEVER,
     PAYLOAD,
     PAYLOADS,
     UNKNOWN_SEQ,
-    add_handshake,
     add_payload,
-    clear,
+    is_keep_alive,
     new_parts,
-    opens_another,
 )
 from flowdrift.capture.kernels.records import NO_STAMP
+from flowdrift.capture.kernels.tunnels import find_inner_ip
+from flowdrift.capture.note_layout import NOTE
 
 MAX_PACKED_BYTES = MAX_BYTES_WITHOUT_SAMPLES + PAYLOADS * MAX_HELLO_BYTES
 _HEAP_BYTES = 96 << 20
 # Room for the datagrams that wait in reassembly, which may all be metered at once.
 _SPARE_PARTS = reassembly.SLOTS + 4
-_SPARE_HEAP = _SPARE_PARTS * MAX_HELLO_BYTES + TEXT_BYTES
-_EMPTY = -1
-_EARLIER_CONNECTIONS = 4
+_SPARE_HEAP = _SPARE_PARTS * (MAX_HELLO_BYTES + TEXT_BYTES)
+_MOST_ANSWER_NOTES = 500_000
+_SURVEYED = 256  # a piece's first packets, and from then on one in so many
 _DIGESTED_BYTES = 64
 
 _STATE = np.dtype(
     [
-        *integers("parts", "heap_used", "idle_us", "mix_secret"),
+        *integers("parts", "heap_used", "notes", "idle_us", "mix_secret", "packets", "surveyed"),
         ("hash_key", np.int64, 2),
         ("endpoints", np.int64, 5),
+        ("words", np.int64, 4),
     ]
 )
 
@@ -80,6 +93,9 @@ class FlowTable(NamedTuple):
     payload: np.ndarray
     datagrams: np.ndarray
     bodies: Bytes
+    notes: np.ndarray
+    dead_ends: np.ndarray  # packets by the layer past which they could not be read
+    tunnel_ports: np.ndarray  # surveyed packets that hold IP in UDP, by both of their ports
 
 
 def new_table(capacity: int, idle_us: int, hash_key: bytes, mix_key: bytes) -> FlowTable:
@@ -89,94 +105,21 @@ def new_table(capacity: int, idle_us: int, hash_key: bytes, mix_key: bytes) -> F
     capacity += _SPARE_PARTS
     return FlowTable(
         state,
-        np.full(2 << capacity.bit_length(), _EMPTY, np.int32),
+        np.full(2 << capacity.bit_length(), EMPTY, np.int32),
         *new_parts(capacity),
         np.empty(_HEAP_BYTES, np.uint8),
         np.zeros(2, PACKET),
         np.zeros(1, PAYLOAD),
         *reassembly.new_slots(),
+        np.empty(_MOST_ANSWER_NOTES + _SPARE_PARTS * MOST_ANSWERS + capacity * NOTES_A_PART, NOTE),
+        np.zeros(LAYERS, np.int64),
+        np.zeros(1 << 16, np.int64),
     )
 
 
 def empty_table(table: FlowTable) -> None:
-    table.slots.fill(_EMPTY)
-    table.state["parts"] = table.state["heap_used"] = 0
-
-
-@inlined
-def _orient(packet: Record, state: Record) -> int:
-    """Set state.endpoints, and return the sender's side.
-
-    Sides are stored, so they are never told apart by comparing addresses: that would leak them.
-    """
-    source = (packet.source_high, packet.source_low, packet.source_port)
-    target = (packet.target_high, packet.target_low, packet.target_port)
-    side = int(source[2] > target[2])
-    if source[2] == target[2]:
-        secret = state.mix_secret
-        side = int(mix(mix(secret, source[0]), source[1]) > mix(mix(secret, target[0]), target[1]))
-    if side:
-        source, target = target, source
-    ends = state.endpoints
-    ends[0], ends[1], ends[2], ends[3] = source[0], source[1], target[0], target[1]
-    ends[4] = source[2] << 24 | target[2] << 8 | packet.protocol
-    return side
-
-
-@inlined
-def _find_slot(slots: np.ndarray, parts: np.ndarray, state: Record) -> int:
-    ends = state.endpoints
-    left = mix(mix(state.mix_secret, ends[0]), ends[1])
-    right = mix(mix(state.mix_secret, ends[2]), ends[3])
-    slot = mix(left ^ ends[4], right >> 1) & len(slots) - 1
-    while slots[slot] != _EMPTY:
-        held, difference = parts[slots[slot]].endpoints, 0
-        for word in range(5):
-            difference |= held[word] ^ ends[word]
-        if difference == 0:
-            break
-        slot = slot + 1 & len(slots) - 1
-    return slot
-
-
-@inlined
-def _find_part(
-    slots: np.ndarray, parts: np.ndarray, state: Record, packet: Record
-) -> tuple[int, int]:
-    """The part that this packet belongs to, which is begun if need be, and the sender's side."""
-    side, time = _orient(packet, state), packet.time
-    opener, isn, syn_time = NEITHER, 0, NEVER
-    if packet.flags & SYN:
-        opener, isn, syn_time = side, packet.seq, time
-        if packet.flags & ACK:
-            opener, isn, syn_time = 1 - side, packet.ack - 1 & 0xFFFFFFFF, NEVER
-
-    slot = _find_slot(slots, parts, state)
-    index = int64(slots[slot])
-    if index != _EMPTY:
-        for _ in range(_EARLIER_CONNECTIONS):  # a packet written after a later connection's SYN
-            part = parts[index]
-            if time >= part.first or opener != NEITHER or part.opener == NEITHER:
-                break
-            if part.previous == _EMPTY:
-                break
-            index = part.previous
-        part = parts[index]
-        is_near = part.first - state.idle_us <= time <= part.last + state.idle_us
-        is_same_epoch = time // EPOCH_US == part.first // EPOCH_US
-        if not (is_near and is_same_epoch) or opens_another(part, opener, isn, syn_time):
-            index = _EMPTY
-    if index == _EMPTY:
-        index = state.parts
-        state.parts += 1
-        part = parts[index]
-        clear(part, time, side)
-        for word in range(5):
-            part.endpoints[word] = state.endpoints[word]
-        part.previous, part.sample_until = slots[slot], SAMPLED_PAYLOADS
-        slots[slot] = index
-    add_handshake(parts[index], opener, isn, syn_time)
-    return index, side
+    table.slots.fill(EMPTY)
+    table.state["parts"] = table.state["heap_used"] = table.state["notes"] = 0
 
 
 @kernel
@@ -198,7 +141,7 @@ def _keep_payload(table: FlowTable, index: int, side: int, frame: Bytes, packet:
     source, target = packet.source_port, packet.target_port
     content = frame[packet.payload_at : packet.end]
     payload.time, payload.side, payload.size = packet.time, side, packet.end - packet.payload_at
-    payload.kind = kind = kind_of(content, packet.protocol, 443 in (source, target))
+    payload.kind = kind = kind_of(content, int64(payload.size), packet.protocol, source, target)
     payload.sample_at = payload.sample_size = 0
     if packet.protocol == TCP:
         payload.seq = packet.seq + (packet.flags & SYN != 0) & 0xFFFFFFFF
@@ -207,9 +150,9 @@ def _keep_payload(table: FlowTable, index: int, side: int, frame: Bytes, packet:
     place = add_payload(part, table.payloads[index], payload)
     if place == NEITHER:
         return
-    if kind == HELLO:
+    if kind in (HELLO, LONG_HEADER):
         part.sample_until = max(part.sample_until, place + SAMPLED_PAYLOADS)
-    if place < part.sample_until:
+    if place < max(part.sample_until, SAMPLED_PAYLOADS):
         kept = table.payloads[index, place]
         size = worth_keeping(content, kind, packet.protocol, source, target)
         kept.sample_at, kept.sample_size = state.heap_used, size
@@ -217,26 +160,55 @@ def _keep_payload(table: FlowTable, index: int, side: int, frame: Bytes, packet:
 
 
 @inlined
+def _closes(frame: Bytes, packet: Record) -> bool:
+    if packet.protocol == TCP:
+        return packet.flags & (FIN | RST) != 0
+    return may_be_short_header(frame[packet.payload_at : packet.end])
+
+
+@inlined
 def _add_packet(table: FlowTable, frame: Bytes, packet: Record, is_truncated: bool) -> None:
-    index, side = _find_part(table.slots, table.parts, table.state[0], packet)
-    part, time = table.parts[index], packet.time
+    index, side = find_part(table.slots, table.parts, table.state[0], frame, packet)
+    part, time, size = table.parts[index], packet.time, packet.end - packet.payload_at
     seq = packet.seq if packet.protocol == TCP else UNKNOWN_SEQ
     ack = packet.ack if packet.flags & ACK else UNKNOWN_SEQ
     if time < part.first or part.packets[0] + part.packets[1] == 0:
         part.first, part.first_side = time, side
         part.first_seqs[side], part.first_seqs[1 - side] = seq, ack
+    elif time >= part.last and packet.protocol == TCP and is_keep_alive(part, side, seq, size):
+        size = 0
     if time >= part.last:
-        part.last, part.last_seqs[side], part.last_seqs[1 - side] = time, seq, ack
+        part.last_seqs[side] = seq + 1 & 0xFFFFFFFF if packet.flags & SYN else seq
+        part.last, part.last_seqs[1 - side] = time, ack
+    part.firsts[side], part.lasts[side] = min(part.firsts[side], time), max(part.lasts[side], time)
+    part.contexts[side] = packet.context
     part.packets[side] += 1
     part.bytes[side] += packet.end - packet.ip_at
     part.truncated += is_truncated
-    if packet.flags & (FIN | RST):
-        part.closed_time = min(part.closed_time, time)
-    if packet.end == packet.payload_at or packet.flags & RST:
+    if time < part.closed_time and _closes(frame, packet):
+        part.closed_time = time
+    if size == 0 or packet.flags & RST:
         return
+    if packet.source_port == dns.PORT:
+        note_answers(table.state[0], table.notes, table.heap, part, side, frame, packet)
     # Most packets of a long flow stop here. Only one that is out of order can still find a place.
     if part.payloads < PAYLOADS or time < part.last:
         _keep_payload(table, index, side, frame, packet)
+
+
+@inlined
+def _count(table: FlowTable, packet: Record, outcome: int, outcomes: np.ndarray) -> None:
+    outcomes[~outcome] += 1
+    if outcome in (NOT_IP, OTHER_PROTOCOL):
+        table.dead_ends[packet.layer] += 1
+
+
+@kernel
+def _survey(state: Record, tunnel_ports: np.ndarray, frame: Bytes, packet: Record) -> None:
+    state.surveyed += 1
+    if packet.protocol != TCP and find_inner_ip(frame, packet.payload_at, packet.end) >= 0:
+        tunnel_ports[packet.source_port] += packet.source_port != packet.target_port
+        tunnel_ports[packet.target_port] += 1
 
 
 @kernel
@@ -249,7 +221,7 @@ def _meter_datagram(table: FlowTable, slot: int, outcomes: np.ndarray) -> None:
     body = table.bodies[slot][: reassembly.take_datagram(datagram, packet)]
     layer = IP_PROTOCOL + packet.protocol
     outcome = decode(body, int64(0), layer, packet.end, packet, boolean(False))
-    outcomes[~outcome] += 1
+    _count(table, packet, outcome, outcomes)
     if outcome == IN_FLOW:
         _add_packet(table, body, packet, is_truncated)
 
@@ -280,18 +252,23 @@ def meter_records(
     for done in range(len(records)):
         if state.parts >= most_parts or state.heap_used >= most_heap:
             return done
+        if state.notes >= _MOST_ANSWER_NOTES:
+            return done
         record = records[done]
         frame = data[record.at : record.at + record.captured]
         layer, at = first_layer(frame, record.link)
-        packet.time, outcome = record.time, NO_TIME
+        packet.time, packet.context, packet.in_softwire, outcome = record.time, 0, False, NO_TIME
         if record.time != NO_STAMP:
             outcome = decode(frame, at, layer, record.wire, packet, boolean(True))
         if outcome == FRAGMENT:
             _meter_fragment(table, frame, packet, outcomes)
             continue
-        outcomes[~outcome] += 1
+        _count(table, packet, outcome, outcomes)
         if outcome == IN_FLOW:
             _add_packet(table, frame, packet, packet.end > len(frame))
+            state.packets += 1
+            if state.packets < _SURVEYED or state.packets & _SURVEYED - 1 == 0:
+                _survey(state, table.tunnel_ports, frame, packet)
     if is_last:
         for slot in range(reassembly.SLOTS):
             _meter_datagram(table, slot, outcomes)
@@ -303,11 +280,21 @@ def hash_endpoints(table: FlowTable) -> None:
     state = table.state[0]
     for part in table.parts[: state.parts]:
         part.endpoints_hash = siphash(state.hash_key, part.endpoints)
+        for side in range(2):
+            if part.packets[side]:
+                part.contexts[side] = stored_context(state, part.contexts[side])
 
 
 @entry_point
 def pack_parts(
-    table: FlowTable, engine: Record, chosen: np.ndarray, order: int, data: Bytes, ends: np.ndarray
+    table: FlowTable,
+    engine: Record,
+    networks: np.ndarray,
+    chosen: np.ndarray,
+    order: int,
+    rank: int,
+    data: Bytes,
+    ends: np.ndarray,
 ) -> int:
     """Pack the chosen parts while there is room, noting where each ends. Return how many."""
     at = 0
@@ -320,6 +307,7 @@ def pack_parts(
         if part.hello_time != NEVER:
             for payload in payloads:
                 payload.sample_size = 0
-        part.order = order + chosen[done]
+        part.order, part.rank = order + chosen[done], rank
+        note_part(table.state[0], table.notes, part, payloads, networks)
         at = ends[done] = pack(data, at, part, payloads, table.heap)
     return len(chosen)

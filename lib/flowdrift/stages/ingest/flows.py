@@ -11,11 +11,13 @@ from flowdrift.settings.capture import Source
 from flowdrift.stages.ingest.summary import all_refused, describe_captures
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables.traffic import FLOWS
-from flowdrift.warehouse.key import pseudonym_key
+from flowdrift.warehouse.key import open_pseudonyms
 from flowdrift.warehouse.store import Warehouse
 
 
-def read_captures(settings: Settings, sources: Iterable[Source]) -> CaptureFlows:
+def read_captures(
+    settings: Settings, sources: Iterable[Source], *, needs_key: bool = True
+) -> CaptureFlows:
     """With the key and time zone of the warehouse, so that rows equal those of `ingest`.
 
     Where there is no warehouse yet, only its key is made.
@@ -23,8 +25,8 @@ def read_captures(settings: Settings, sources: Iterable[Source]) -> CaptureFlows
     warehouse = Warehouse(Location.parse(settings.warehouse), settings.time_zone or "UTC")
     if warehouse.location_of(FLOWS).exists():
         warehouse = Warehouse.open(settings.warehouse, time_zone=settings.time_zone)
-    key = pseudonym_key(warehouse.location, settings.key_file)
-    return CaptureFlows(sources, key, settings.ingest, warehouse.time_zone)
+    pseudonyms = open_pseudonyms(warehouse.location, settings, needs_key=needs_key)
+    return CaptureFlows(sources, pseudonyms, settings.ingest, warehouse.time_zone)
 
 
 def run(settings: Settings, sources: Iterable[Source], out: Path) -> Outcome:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
+from flowdrift.policy.scorable import has_merged_segments
 from flowdrift.tables.traffic import CAPTURE_QUALITY, CAPTURES
 from flowdrift.warehouse.store import Warehouse, on_days
 
@@ -24,6 +25,7 @@ _FROM_FLOWS = {
     "no_start_flows": _HAS_PAYLOAD & ~pc.field("saw_start"),
     "lossy_flows": pc.field("lost_segments") > 0,
     "one_packet_flows": pc.field("packets") == 1,
+    "merged_flows": pc.field("is_merged"),
     "packets": pc.field("packets"),
     "truncated_packets": pc.field("truncated_packets"),
 }
@@ -32,7 +34,9 @@ _PACKETS = ["packets", "packets_in_flows", "skipped_later_fragment"]
 
 def tally(flows: pa.RecordBatch) -> QualitySums:
     keys = {name: pc.field(name) for name in ("sensor", "day")}
-    terms = ds.dataset(flows).to_table(keys | _FROM_FLOWS)
+    terms = ds.dataset(flows.append_column("is_merged", has_merged_segments(flows))).to_table(
+        keys | _FROM_FLOWS
+    )
     sums = terms.group_by(list(keys)).aggregate([(name, "sum") for name in _FROM_FLOWS])
     return Counter(
         {
@@ -43,11 +47,13 @@ def tally(flows: pa.RecordBatch) -> QualitySums:
     )
 
 
-def quality_after(warehouse: Warehouse, change: QualitySums, days: Collection[date]) -> list[dict]:
+def quality_after(
+    warehouse: Warehouse, change: QualitySums, days: Collection[date], recounted: Collection[date]
+) -> list[dict]:
     """The rows for these days once `flows` has changed so. `store_quality` completes them."""
     sums = change.copy()
-    for row in warehouse.read(CAPTURE_QUALITY, days=days).to_pylist():
-        sums.update({(row["sensor"], row["day"], name): row[name] for name in _FROM_FLOWS})
+    for row in warehouse.read(CAPTURE_QUALITY, days=set(days) - set(recounted)).to_pylist():
+        sums.update({(row["sensor"], row["day"], name): row[name] or 0 for name in _FROM_FLOWS})
     return [
         {"sensor": sensor, "day": day, "packets_read": 0, "packets_skipped": 0}
         | {name: max(0, sums[sensor, day, name]) for name in _FROM_FLOWS}

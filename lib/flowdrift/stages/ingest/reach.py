@@ -1,8 +1,8 @@
 """Which stored flows new packets may belong to, and which files hold them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from urllib.parse import unquote
 
 import numpy as np
@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowdrift.capture.files import to_time
+from flowdrift.capture.pieces import Span, widened
 from flowdrift.files.location import Location
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.store import Warehouse
-
-Span = tuple[int, int]
 
 STATISTICS_ROUNDING = timedelta(milliseconds=1)
 _LONGEST_FLOW = timedelta(hours=24)
@@ -27,7 +26,23 @@ class StoredFile:
     location: Location
     day: date
     rows: int
-    size: int
+    first: datetime
+    last: datetime
+    """No packet of its flows lies outside these times."""
+
+
+def stored_files(warehouse: Warehouse, days: Collection[date] | None = None) -> list[StoredFile]:
+    listed = pa.table(warehouse.delta(FLOWS).get_add_actions(flatten=True))
+    if listed.num_rows and days is not None:
+        listed = listed.filter(pc.is_in(listed["partition.day"], pa.array(days, pa.date32())))
+    files = []
+    for file in listed.to_pylist():
+        day, location = file["partition.day"], warehouse.location_of(FLOWS) / unquote(file["path"])
+        midnight = datetime.combine(day, time(), UTC)
+        first = file.get("min.start_time") or midnight - 2 * _LONGEST_FLOW
+        last = (file.get("max.end_time") or midnight + 3 * _LONGEST_FLOW) + STATISTICS_ROUNDING
+        files.append(StoredFile(file["path"], location, day, file["num_records"], first, last))
+    return files
 
 
 @dataclass(frozen=True)
@@ -38,28 +53,22 @@ class Reach:
 
     @classmethod
     def around(cls, spans: Mapping[str, list[Span]], idle_us: int) -> "Reach":
-        return cls({sensor: _widened(own, idle_us) for sensor, own in spans.items() if own})
+        return cls({sensor: widened(own, idle_us) for sensor, own in spans.items() if own})
 
     def files(self, warehouse: Warehouse) -> list[StoredFile]:
         """The files of `flows` that the log's statistics do not rule out."""
-        spans = _widened((span for own in self.spans.values() for span in own), 0)
+        spans = widened((span for own in self.spans.values() for span in own), 0)
         times = [(to_time(first), to_time(last)) for first, last in spans]
-        days = {day for first, last in times for day in _days_near(first - _LONGEST_FLOW, last)}
-        listed = pa.table(warehouse.delta(FLOWS).get_add_actions(flatten=True))
-        if not listed.num_rows:
-            return []
-        listed = listed.filter(pc.is_in(listed["partition.day"], pa.array(days, pa.date32())))
-        files = []
-        for file in listed.to_pylist():
-            start, end = file.get("min.start_time"), file.get("max.end_time")
-            if any(
-                not (start and end) or (start <= last and first <= end + STATISTICS_ROUNDING)
-                for first, last in times
-            ):
-                location = warehouse.location_of(FLOWS) / unquote(file["path"])
-                facts = (file[name] for name in ("partition.day", "num_records", "size_bytes"))
-                files.append(StoredFile(file["path"], location, *facts))
-        return files
+        days = {
+            day
+            for first, last in times
+            for day in _days_near(first - _LONGEST_FLOW, last + _LONGEST_FLOW)
+        }
+        return [
+            file
+            for file in stored_files(warehouse, days)
+            if any(file.first <= last and first <= file.last for first, last in times)
+        ]
 
     def holds(self, flows: pa.RecordBatch) -> np.ndarray:
         start, end = (
@@ -77,14 +86,3 @@ class Reach:
 def _days_near(first: datetime, last: datetime) -> list[date]:
     """The dates that these times have in any time zone."""
     return [first.date() + timedelta(n) for n in range(-1, (last.date() - first.date()).days + 2)]
-
-
-def _widened(spans: Iterable[Span], margin: int) -> list[Span]:
-    """Each span with a margin on both sides, and those that then meet made one."""
-    merged: list[Span] = []
-    for first, last in sorted(spans):
-        if merged and first - margin <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], last + margin))
-        else:
-            merged.append((first - margin, last + margin))
-    return merged

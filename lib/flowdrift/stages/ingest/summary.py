@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from flowdrift.capture.accounts import DAMAGED, REFUSED, Capture
 from flowdrift.capture.pieces import Rules
 from flowdrift.errors import ExitStatus
+from flowdrift.stages.ingest.changes import Changes
 from flowdrift.stages.outcome import Outcome, counted
-from flowdrift.tables.traffic import SKIP_REASONS
+from flowdrift.tables.traffic import FUTURE_FLOWS, SKIP_REASONS
 
 _PROBLEMS_SHOWN = 20
 _FLOOD_PACKETS_A_FLOW = 4
@@ -47,6 +48,28 @@ def describe_captures(captures: Sequence[Capture], old_problems: Sequence[Captur
         "skipped": skipped,
         "problems": problems,
     }
+    return outcome
+
+
+def describe_changes(changes: Changes) -> Outcome:
+    days, future, too_late = sorted(changes.days), changes.future.total(), changes.too_late.total()
+    outcome = Outcome([], facts={"days": days, "future_flows": future, "late_flows": too_late})
+    outcome.facts["repeated_packets"] = changes.repeated_packets
+    if changes.repeated_packets:
+        repeats = counted(changes.repeated_packets, "packet")
+        outcome.lines.append(f"Counted once the {repeats} that another capture holds too.")
+    if future:
+        outcome.lines.append(f"Set aside {counted(future, 'flow')} in `{FUTURE_FLOWS.name}`.")
+    if too_late:
+        outcome.lines.append(f"Left out {counted(too_late, 'flow')} of retired days.")
+    for file in changes.unreadable:
+        outcome.lines.append(
+            f"The file {file.location} is damaged, so its open flows were not continued. Run "
+            f"`flowdrift ingest` on the captures of {file.day} again."
+        )
+        outcome.exit_status = ExitStatus.DAMAGED_INPUT
+    if days:
+        outcome.lines.append(f"Days changed: {days[0]}" + (f" to {days[-1]}." if days[1:] else "."))
     return outcome
 
 

@@ -1,13 +1,12 @@
 """What executors run for `ingest`. The JVM only shuffles parcels; it never handles a flow.
 
-Each task ends with a parcel in the bucket NEWS, pickled, which the driver collects.
+What a task has to tell the driver goes in a parcel of the kind NEWS.
 """
 
 import json
 import pickle
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TypeVar
 
@@ -16,41 +15,46 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake.transaction import AddAction
 
-from flowdrift.capture.pieces import STORED_ROWS, Parcel, Report, Rules, Task
+from flowdrift.capture.meter import meter_task
+from flowdrift.capture.notes import Step
+from flowdrift.capture.pieces import Kind, Parcel, Report, Rules, Span, Task, whole_buckets
+from flowdrift.capture.rows import stitch_parcels
+from flowdrift.errors import WarehouseError
 from flowdrift.files.location import Location
-from flowdrift.stages.ingest.quality import QualitySums, tally
+from flowdrift.stages.ingest import lookups
+from flowdrift.stages.ingest.changes import Changes, count_flows
+from flowdrift.stages.ingest.quality import tally
 from flowdrift.stages.ingest.reach import STATISTICS_ROUNDING, Reach, StoredFile
-from flowdrift.tables.traffic import FLOWS
+from flowdrift.tables.declaration import Table
+from flowdrift.tables.traffic import FLOWS, FUTURE_FLOWS
 from flowdrift.warehouse import direct
 
 Item = TypeVar("Item")
 
-PARCELS = "piece long, sensor string, bucket long, data binary"
-NEWS = -1
+PARCELS = "piece long, sensor string, bucket long, data binary, kind long"
 
 _PARCELS = pa.schema(
     {"piece": pa.int64(), "sensor": pa.string(), "bucket": pa.int64(), "data": pa.binary()}
+    | {"kind": pa.int64()}
 )
 _BATCH_BYTES = 8 << 20
 _FILE_BYTES = 160 << 20
 _ROWS_WORTH_SPARING = 20_000
 
 
-@dataclass
-class FileChanges:
-    """What tasks have prepared for the commit to `flows`."""
+@dataclass(frozen=True)
+class Shelves:
+    """Where stitched flows go."""
 
-    added: list[AddAction] = field(default_factory=list)
-    removed: list[StoredFile] = field(default_factory=list)
-    days: set[date] = field(default_factory=set)
-    """Those whose flows differ afterwards."""
-    quality: QualitySums = field(default_factory=Counter)
-
-    def include(self, other: "FileChanges") -> None:
-        self.added += other.added
-        self.removed += other.removed
-        self.days |= other.days
-        self.quality.update(other.quality)
+    warehouse: Location
+    open_after: datetime
+    """Flows that may go on get files of their own, so the next run need not rewrite the others."""
+    closed_days: frozenset[date]
+    latest_day: date
+    future_days_held: frozenset[date]
+    """Those whose flows are being read for a second time, and have been set aside already."""
+    labelled: pa.Array
+    """Ids of the stored flows within reach that have a label from a person or a file."""
 
 
 def as_batches(parcels: Iterable[Parcel]) -> Iterator[pa.RecordBatch]:
@@ -76,28 +80,32 @@ def _in_groups(
         yield group
 
 
-def _news(content: Report | FileChanges) -> Parcel:
-    return Parcel(0, "", NEWS, pickle.dumps(content))
+def _news(content: Report | Changes) -> Parcel:
+    return Parcel(0, "", 0, pickle.dumps(content), Kind.NEWS)
 
 
 def meter(task: Task, rules: Rules) -> Iterator[Parcel]:
-    from flowdrift.capture.meter import meter_task
-
     for result in meter_task(task, rules):
         yield _news(result) if isinstance(result, Report) else result
 
 
-def reopen(file: StoredFile, reach: Reach, rules: Rules, folder: Location) -> Iterator[Parcel]:
+def reopen(
+    file: StoredFile, reach: Reach, recounted: set[date], rules: Rules, warehouse: Location
+) -> Iterator[Parcel]:
     """Send the flows that are within reach to be stitched, and copy the rest to a new file."""
-    change = FileChanges()
-    for batch in _read(file):
-        if (reached := batch.filter(reach.holds(batch))).num_rows:
-            change.removed = [file]
-            yield from _by_bucket(reached, rules)
-    if change.removed:
+    changes, parcels = Changes(), list[Parcel]()
+    try:
+        for batch in _read(file):
+            parcels += _by_bucket(batch.filter(reach.holds(batch)), rules)
+            if file.day in recounted:
+                changes.quality.update(tally(batch.filter(batch["meter_state"].is_valid())))
+    except WarehouseError:
+        yield _news(Changes(unreadable=[file]))
+        return
+    if parcels:
         rest = (batch.filter(~reach.holds(batch)) for batch in _read(file))
-        change.added = _write(folder, file.day, rest)
-    yield _news(change)
+        changes.removed, changes.added = [file], _write(warehouse, FLOWS, file.day, rest)
+    yield from (*parcels, _news(changes))
 
 
 def _read(file: StoredFile) -> Iterator[pa.RecordBatch]:
@@ -118,37 +126,70 @@ def _by_bucket(flows: pa.RecordBatch, rules: Rules) -> Iterator[Parcel]:
         own = flows.filter(pc.field("sensor") == sensor).sort_by("flow_id")
         buckets, starts = np.unique(_buckets(own["flow_id"], rules), return_index=True)
         for bucket, start, stop in zip(buckets, starts, [*starts[1:], len(own)], strict=True):
-            yield Parcel(STORED_ROWS, sensor, int(bucket), own[start:stop].serialize().to_pybytes())
+            rows = own[start:stop].serialize().to_pybytes()
+            yield Parcel(0, sensor, int(bucket), rows, Kind.STORED_ROWS)
 
 
-def stitch(
-    parcels: Iterable[Parcel], rules: Rules, folder: Location, open_after: datetime
+def pass_on(
+    parcels: Iterable[Parcel],
+    step: type[Step],
+    rules: Rules,
+    spans: Mapping[str, list[Span]],
+    folder: Location,
 ) -> Iterator[Parcel]:
-    """Flows that may go on get files of their own, so the next run need not rewrite the others."""
-    from flowdrift.capture.rows import stitch_parcels
+    """One step from notes to hints. It keeps what the next run will need for the same step."""
+    kept = []
+    for sensor, group in whole_buckets(parcels):
+        replies = step(group)
+        yield from replies.parcels(sensor, rules)
+        notes = replies.to_remember(spans[sensor])
+        kept.append((sensor, notes.with_names(rules.pseudonyms.hide_names(notes.names(), sensor))))
+    lookups.remember(folder, kept)
 
-    change = FileChanges()
 
-    def rows() -> Iterator[pa.RecordBatch]:
-        for flows, replaced, unchanged in stitch_parcels(parcels, rules):
-            change.quality.update(tally(flows))
-            change.quality.subtract(tally(replaced))
-            change.days.update(
-                flows["day"].unique().to_pylist(), replaced["day"].unique().to_pylist()
-            )
-            yield from (flows, unchanged)
-
-    for batches in _in_groups(rows(), lambda batch: batch.nbytes, _FILE_BYTES):
-        is_open = pc.field("end_time") >= open_after
+def stitch(parcels: Iterable[Parcel], rules: Rules, shelves: Shelves) -> Iterator[Parcel]:
+    changes = Changes()
+    rows = _rows_to_store(parcels, rules, shelves, changes)
+    for batches in _in_groups(rows, lambda batch: batch.nbytes, _FILE_BYTES):
+        is_open = pc.field("end_time") >= shelves.open_after
         is_large = sum(batch.num_rows for batch in batches) > _ROWS_WORTH_SPARING
         for day in {day for batch in batches for day in batch["day"].unique().to_pylist()}:
-            is_of_day = pc.field("day") == day
+            is_of_day, is_future = pc.field("day") == day, day > shelves.latest_day
+            table, added = (
+                (FUTURE_FLOWS, changes.future_files) if is_future else (FLOWS, changes.added)
+            )
             for wanted in (is_of_day & is_open, is_of_day & ~is_open) if is_large else (is_of_day,):
-                change.added += _write(folder, day, (b.filter(wanted) for b in batches if len(b)))
-    yield _news(change)
+                own = (batch.filter(wanted) for batch in batches if len(batch))
+                added += _write(shelves.warehouse, table, day, own)
+    yield _news(changes)
 
 
-def _write(folder: Location, day: date, batches: Iterable[pa.RecordBatch]) -> list[AddAction]:
+def _rows_to_store(
+    parcels: Iterable[Parcel], rules: Rules, shelves: Shelves, changes: Changes
+) -> Iterator[pa.RecordBatch]:
+    closed, held = (
+        pa.array(days, pa.date32()) for days in (shelves.closed_days, shelves.future_days_held)
+    )
+    for flows, replaced, heirs, unchanged, repeated in stitch_parcels(parcels, rules):
+        changes.repeated_packets += repeated
+        changes.note_labels(replaced, flows.take(heirs), shelves.labelled)
+        is_late = np.asarray(pc.is_in(flows["day"], closed))
+        is_future = np.asarray(pc.greater(flows["day"], shelves.latest_day))
+        if not (is_current := ~(is_late | is_future)).all():
+            changes.too_late.update(count_flows(flows.filter(is_late)))
+            future = flows.filter(is_future & ~np.asarray(pc.is_in(flows["day"], held)))
+            changes.future.update(count_flows(future))
+            yield future
+            flows, heirs = flows.filter(is_current), np.cumsum(is_current)[heirs] - 1
+        changes.quality.update(tally(flows))
+        changes.quality.subtract(tally(replaced))
+        changes.note_days(flows, replaced, heirs)
+        yield from (flows, unchanged)
+
+
+def _write(
+    warehouse: Location, table: Table, day: date, batches: Iterable[pa.RecordBatch]
+) -> list[AddAction]:
     """One file or none, with the statistics by which `Reach.files` passes it over."""
     starts, ends = [], []
 
@@ -158,7 +199,7 @@ def _write(folder: Location, day: date, batches: Iterable[pa.RecordBatch]) -> li
             ends.append(pc.max(pc.coalesce(batch["end_time"], batch["start_time"])).as_py())
             yield batch
 
-    if (added := direct.write_file(folder, FLOWS, day, noted())) is None:
+    if (added := direct.write_file(warehouse / table.name, table, day, noted())) is None:
         return []
     stats = json.loads(added.stats)
     stats["minValues"]["start_time"] = min(starts).isoformat(timespec="milliseconds")
