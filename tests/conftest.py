@@ -1,6 +1,9 @@
+import atexit
 import json
 import os
+import shutil
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +23,7 @@ ROOT = Path(__file__).parent.parent
 
 os.environ.update(
     TZ="UTC",
+    XDG_DATA_HOME=tempfile.mkdtemp(prefix="flowdrift-keys-"),
     SPARK_LOCAL_IP="127.0.0.1",
     AWS_EC2_METADATA_DISABLED="true",
     SPARK_SUBMIT_OPTS=QUICK_START_OPTIONS,
@@ -27,6 +31,7 @@ os.environ.update(
 )
 for name in [name for name in os.environ if name.startswith("FLOWDRIFT_")]:
     del os.environ[name]
+atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"], ignore_errors=True)
 time.tzset()
 
 hypothesis_settings.register_profile(

@@ -7,9 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from flowdrift.errors import InputError
+from flowdrift.policy.context.answers import FLOW_COLUMNS
 from flowdrift.settings.capture import Source
 from flowdrift.settings.loading import load_settings
 from flowdrift.stages.tools.classify import CLASSIFIED, ServingClassifier
+from flowdrift.tables.traffic import FLOWS
 
 
 class Classifier(ServingClassifier):
@@ -26,11 +28,27 @@ class Classifier(ServingClassifier):
         return cls(settings.model_copy(update={"warehouse": str(where)}))
 
     def score(self, flows: object) -> pa.Table:
-        """Answers for a pandas or Arrow table with `sizes` and, if known, `gaps_ms`; row by row."""
+        """Answers for a pandas or Arrow table with `sizes` and, if known, `gaps_ms`; row by row.
+
+        With `client` and `start_time`, and perhaps `server_name`, `server_ip` and `sensor`, the
+        `app` is answered in context.
+        """
         table = pa.table(flows)
         if "sizes" not in table.column_names:
             raise InputError("The table has no `sizes` column. Add each flow's signed lengths.")
-        return pa.table(self._scorer.score(table))
+        scores = pa.table(self._scorer.score(table))
+        flows = {name: _column(table, name) for name in FLOW_COLUMNS}
+        if flows["start_time"].null_count:
+            flows["client"] = pa.nulls(len(table), pa.string())
+        flows["start_time"] = flows["start_time"].fill_null(0)
+        flows["sensor"] = flows["sensor"].fill_null("default")
+        flows |= {name: scores[name] for name in scores.column_names}
+        if "inferred_name" in table.column_names:
+            flows["inferred_name"] = _column(table, "inferred_name")
+        apps = self._apps(self._labelled(pa.table(flows)))
+        return pa.table(
+            [*scores.columns, *apps.columns], [*scores.column_names, *apps.column_names]
+        )
 
     def classify(self, *paths: str | Path) -> pa.Table:
         """The flows in captures, each with its answer; NULL where no model can judge the flow."""
@@ -39,3 +57,13 @@ class Classifier(ServingClassifier):
             if capture["problem"]:
                 warnings.warn(f"{capture['path']}: {capture['problem']}", stacklevel=2)
         return pa.Table.from_batches(batches, CLASSIFIED).sort_by("start_time")
+
+
+def _column(table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
+    kind = FLOWS.arrow_schema.field(name).type
+    if name not in table.column_names:
+        return pa.nulls(len(table), kind)
+    try:
+        return table[name].cast(kind, safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"The column `{name}` cannot be read as {kind}: {error}") from None

@@ -26,7 +26,7 @@ FIRST, UPDATE, LAST = SCENARIO.days
 
 def test_the_update_is_seen_and_repaired_by_the_next_day(demo_run):
     folder, shown = demo_run
-    before, broken, repaired = (day["chat_and_video"] for day in shown[-1].facts["accuracy"])
+    before, broken, repaired = (day["those_without_context"] for day in shown[-1].facts["accuracy"])
     assert broken < 0.9 < 0.97 < min(before, repaired)
 
     windows = Warehouse.open(folder / "warehouse").read(DRIFT_WINDOWS).to_pandas()

@@ -211,7 +211,7 @@ def test_calibration_cools_an_overconfident_model_and_rejects_the_stated_share()
     model.network.head.weight.data *= 5
     flows = labelled(FLOWS)
 
-    fitted = calibrated(model, flows, temper=True, false_rejects=0.1)
+    fitted = calibrated(model, flows, temper=True, false_rejects=0.1, labelled=flows[:0])
 
     assert fitted.calibration.temperature > 2
     scores = Scorer(fitted).score(flows)
@@ -230,7 +230,7 @@ def test_a_class_whose_own_labelled_flows_have_a_low_energy_is_not_rejected_whol
         scores = Scorer(fitted).score(flows).to_pandas()
         return (scores["label"] == "unknown").groupby(scores["best_label"]).mean().max()
 
-    assert most_rejected() > 0.8
+    assert most_rejected(labelled=flows[:0]) > 0.8
     assert most_rejected(labelled=flows) < 0.5
 
 
@@ -238,6 +238,9 @@ def test_a_faultless_or_barely_tested_model_keeps_its_temperature():
     model = opinionated("burstnet")
     agreeing = with_column(labelled(FLOWS), "label", Scorer(model).best_labels(FLOWS))
 
-    assert calibrated(model, agreeing, temper=True, false_rejects=0).calibration == Calibration()
+    faultless = calibrated(model, agreeing, temper=True, false_rejects=0, labelled=agreeing)
+    assert faultless.calibration == Calibration()
     few = labelled(FLOWS).slice(0, 20)
-    assert calibrated(model, few, temper=True, false_rejects=0.1).calibration == Calibration()
+    barely = calibrated(model, few, temper=True, false_rejects=0.1, labelled=agreeing).calibration
+    assert barely.temperature == 1
+    assert barely.reject_below is not None

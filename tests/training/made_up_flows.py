@@ -62,3 +62,45 @@ def with_column(flows, name, values):
 def labelled(flows, source="gold"):
     flows = flows.rename_columns({"truth": "label"})
     return flows.append_column("source", pa.repeat(source, flows.num_rows))
+
+
+RULED = ("chat", "mail", "maps")
+BACKGROUND = ("news", "bank", "game", "taxi")
+
+
+def open_day(day, *, clients=120, updated=(), hidden=(), alone=()):
+    """An operator's day: rules name two of each app's servers, and most flows are background.
+
+    Every app also calls one shared tracker. Clients idle for hours between their two sessions.
+    Apps in `hidden` show no name, those in `alone` open one connection at a time, and an update
+    changes all of an app's flows.
+    """
+    random = Random(f"open {day}")
+    rows = []
+    for client in range(clients):
+        apps = (RULED[client % len(RULED)], random.choice(BACKGROUND), random.choice(BACKGROUND))
+        first = datetime.combine(day, time(), UTC) + timedelta(seconds=random.randrange(40_000))
+        for app, start in zip(apps, (first, first, first + timedelta(hours=9)), strict=True):
+            for flow in range(8):
+                number = random.randrange(CALLS + 1)
+                owner = app if number < CALLS else "tracker"
+                sizes = _call(owner, number, app in updated, 6)
+                is_named = app not in hidden and random.random() < 0.7
+                rows.append(
+                    {
+                        "flow_id": f"{day}/{client}/{len(rows)}",
+                        "day": day,
+                        "start_time": start
+                        + timedelta(seconds=flow * (600 if app in alone else 1)),
+                        "client": f"client {client}",
+                        "sizes": [size + random.randint(0, 3) for size in sizes],
+                        "server_name": f"s{number}.{owner}.example" if is_named else None,
+                        "bytes": sum(map(abs, sizes)),
+                        "truth": owner if owner in RULED else "unknown",
+                        "rule_label": owner if is_named and owner in RULED and number < 2 else None,
+                    }
+                )
+    schema = day_of_flows(day, clients=1).schema
+    schema = schema.remove(schema.get_field_index("held_out"))
+    extra = [("bytes", pa.int64()), ("rule_label", pa.string())]
+    return with_holdout(pa.Table.from_pylist(rows, pa.schema([*schema, *extra])))

@@ -1,8 +1,10 @@
 """The flows of a backtest, and the days on which it trains, adapts and tests."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
+from itertools import cycle
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +13,17 @@ import pyarrow.compute as pc
 from flowdrift.errors import InputError, SettingsError
 from flowdrift.files.flow_files import FlowFile
 from flowdrift.files.location import Location
+from flowdrift.policy.labels.name_rules import NameRules
 from flowdrift.policy.learning.holdout import is_held_out
 from flowdrift.policy.scorable import unscorable_reason
+from flowdrift.tables.classification import UNKNOWN
 
 MAX_FLOWS = 10_000_000
-_KEPT = ["start_time", "sizes", "gaps_ms", "server_ip", "server_name"]
+_KEPT = ["flow_id", "start_time", "sizes", "gaps_ms", "server_ip", "server_name", "bytes"]
 
 
-def read_flows(file: Location, time_zone: str) -> pa.Table:
-    """The file's scorable flows in order of time, with their label as `truth`."""
+def read_flows(file: Location, time_zone: str, truth: pa.Table | None = None) -> pa.Table:
+    """The file's scorable flows in order of time, with a `truth`: their label, or that one."""
     parts, count = [], 0
     for batch in FlowFile(file).batches(time_zone):
         count += batch.num_rows
@@ -35,14 +39,37 @@ def read_flows(file: Location, time_zone: str) -> pa.Table:
             .append_column("client", client)
             .append_column("truth", batch["label"])
         )
-    if not any(part["truth"].null_count < part.num_rows for part in parts):
-        raise InputError(f"{file} has no labelled flow with payload. Add a `label` column.")
-
+    if not any(map(len, parts)):
+        raise InputError(f"{file} has no flow with payload. Check that it is the right one.")
     flows = pa.concat_tables(parts).sort_by("start_time")
+    if truth is not None:
+        found = pc.index_in(flows["flow_id"], truth["flow_id"].combine_chunks())
+        flows = flows.drop_columns("truth").append_column("truth", truth["label"].take(found))
     local = pc.local_timestamp(flows["start_time"].cast(pa.timestamp("us", time_zone)))
-    flows = flows.append_column("day", local.cast(pa.date32()))
+    flows = flows.drop_columns("flow_id").append_column("day", local.cast(pa.date32()))
     flows = flows.append_column("flow_id", pa.array(np.arange(flows.num_rows)).cast(pa.string()))
     return with_holdout(flows)
+
+
+def with_rules(flows: pa.Table, rules: NameRules) -> pa.Table:
+    """Adds the `rule_label`. An app that no rule names is background.
+
+    If no flow has a truth, every second rule of each app is hidden, and gives the truth instead.
+    """
+    names, truth = flows["server_name"].combine_chunks(), flows["truth"]
+    if truth.null_count == len(flows):
+        truth = rules.labels_of(names)
+        turns: dict[str, Iterator[bool]] = defaultdict(lambda: cycle([True, False]))
+        rules = NameRules(rule for rule in rules.rules if not rule.label or next(turns[rule.label]))
+    apps = {str(rule.label).casefold(): rule.label for rule in rules.labelling}
+    spelled = pc.unique(truth).drop_null()
+    mapped = pa.array(
+        [apps.get(name.casefold(), UNKNOWN) for name in spelled.to_pylist()], "string"
+    )
+    flows = flows.drop_columns("truth").append_column(
+        "truth", mapped.take(pc.index_in(truth, spelled))
+    )
+    return flows.append_column("rule_label", rules.labels_of(names))
 
 
 def with_holdout(flows: pa.Table) -> pa.Table:

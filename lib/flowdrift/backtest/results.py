@@ -15,41 +15,50 @@ from flowdrift.tables.labels import LABEL_SOURCES
 
 Measures = dict[str, Any]
 _MEANS = (
-    "macro_f1",
-    "after_rejection",
-    "false_rejects",
-    "unknown_caught",
-    "silver_share",
-    "silver_precision",
+    *("macro_f1", "in_context", "after_rejection", "false_rejects", "unknown_caught"),
+    *("silver_share", "silver_precision"),
 )
+_TOTALS = {
+    "answers": ("precision", "stated_precision", "answer_recall", "stated_recall"),
+    "totals": tuple(
+        f"{measure}_{what}"
+        for measure in ("bytes", "flows", "clients")
+        for what in ("error", "covered", "width")
+    ),
+}
 
 
-def measure(truth: pa.ChunkedArray, scores: pa.RecordBatch, classes: Collection[str]) -> Measures:
-    """A model's scores on the flows that have a true label. Each flow is scored by itself."""
-    flows = (
-        scores.select(["label", "best_label"]).to_pandas().assign(truth=truth.to_numpy()).dropna()
-    )
+def measure(scored: pa.Table, classes: Collection[str]) -> Measures:
+    """On the flows that have a `truth`: the network's `best_label` and `label`, and the `app`."""
+    flows = scored.select(["truth", "best_label", "label", "app"]).to_pandas().dropna()
     is_rejected, is_known = flows["label"] == UNKNOWN, flows["truth"].isin(classes)
-    named = flows[flows["truth"] != UNKNOWN]
-    names = pd.Index(sorted({*named["truth"], *classes, UNKNOWN}))
-    best, answered = (
-        Confusion.of(
-            names.get_indexer(named["truth"]), names.get_indexer(named[column]), len(names)
-        )
-        for column in ("best_label", "label")
-    )
-    return {
-        "flows": len(named),
-        "macro_f1": float(best.macro_f1) if len(named) else None,
-        "after_rejection": float(answered.macro_f1) if len(named) else None,
+    names = pd.Index([*sorted({*flows["truth"], *classes} - {UNKNOWN}), UNKNOWN])
+    truth, count = names.get_indexer(flows["truth"]), int((flows["truth"] != UNKNOWN).sum())
+
+    def of_apps(column: str) -> Confusion:
+        whole = Confusion.of(truth, names.get_indexer(flows[column]), len(names))
+        return Confusion(whole.right[:-1], whole.actual[:-1], whole.answered[:-1])
+
+    # Among background, the likeliest class means nothing without the rejection.
+    best = of_apps("best_label" if count == len(flows) else "label")
+    final = of_apps("app")
+    scores = {
+        "macro_f1": best.macro_f1,
+        "after_rejection": of_apps("label").macro_f1,
+        "in_context": final.macro_f1,
+        "precision": final.right.sum() / max(final.answered.sum(), 1),
+        "answer_recall": final.right.sum() / max(count, 1),
+    }
+    return {name: float(value) if count else None for name, value in scores.items()} | {
+        "flows": count,
         "false_rejects": _mean(is_rejected[is_known]),
         "unknown_caught": _mean(is_rejected[~is_known]),
-        "recall": pd.Series(best.recall, names).dropna().to_dict(),
+        "recall": pd.Series(best.recall, names[:-1]).dropna().to_dict(),
     }
 
 
 def measure_silver(samples: pa.Table, flows: pa.Table, classes: Collection[str]) -> Measures:
-    is_weak_label = ~pc.field("reason").isin([*LABEL_SOURCES, UNKNOWN])
+    is_weak_label = ~pc.field("reason").isin(LABEL_SOURCES) & (pc.field("label") != UNKNOWN)
     silver = samples.filter(is_weak_label).select(["flow_id", "label"])
     truth = flows.select(["flow_id", "truth"]).to_pandas()
     joined = truth.merge(silver.to_pandas(), how="left", on="flow_id")
@@ -87,8 +96,18 @@ def summary(rows: Sequence[Measures], min_f1: float, last_trained: date) -> list
     return summed
 
 
-def f1_by_day(rows: Sequence[Measures]) -> list[Measures]:
-    means = _frame(rows).pivot_table("macro_f1", "day", "way", sort=False)
+def open_world(rows: Sequence[Measures]) -> dict[str, list[Measures]]:
+    """For each way, the answers against what was stated of them, and the totals' errors."""
+    tables = {}
+    for title, names in _TOTALS.items():
+        frame = pd.DataFrame(rows).reindex(columns=["way", *names]).set_index("way").astype(float)
+        means = frame.groupby("way", sort=False).mean().dropna(axis=1, how="all")
+        tables[title] = _records(means, "way") if len(means.columns) else []
+    return tables
+
+
+def f1_by_day(rows: Sequence[Measures], score: str) -> list[Measures]:
+    means = _frame(rows).pivot_table(score, "day", "way", sort=False)
     return _records(means.sort_index(), "day")
 
 

@@ -60,6 +60,7 @@ def import_flows(
 )
 @click.option("--suggest", type=Path, metavar="FILE", help="Draft rules from the busiest names.")
 @click.option("--queue", type=click.IntRange(1), metavar="N", help="List N flows worth labelling.")
+@click.option("--fair", is_flag=True, help="Draw the queue at random, to measure the answers.")
 @click.option(
     "--out", type=Path, default="queue.csv", show_default=True, help="Where --queue goes."
 )
@@ -72,6 +73,7 @@ def label(
     source: str | None,
     suggest: Path | None,
     queue: int | None,
+    fair: bool,
     out: Path,
 ) -> Outcome:
     """Label flows by name rules and nDPI's catalogue, or from a file."""
@@ -79,6 +81,8 @@ def label(
 
     if sum(map(bool, (rules or file, suggest, queue))) > 1:
         raise SettingsError("--suggest and --queue each need a call of their own.")
+    if fair and not queue:
+        raise SettingsError("--fair goes with --queue N.")
     if suggest:
         from flowdrift.stages.label import suggest as suggest_rules
 
@@ -86,7 +90,7 @@ def label(
     if queue:
         from flowdrift.stages.label import queue as queue_stage
 
-        return queue_stage.run(call.reading(), days, queue, out)
+        return queue_stage.run(call.reading(), days, queue, out, fair=fair)
 
     from flowdrift.files.label_files import read_rules
     from flowdrift.stages.around_damage import around_damage

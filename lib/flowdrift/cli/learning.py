@@ -57,6 +57,10 @@ def evolve(
 
 @command("backtest", example="backtest labelled.parquet --train-to 2025-03-07 --min-f1 0.85")
 @click.argument("file")
+@click.option("--rules", metavar="FILE", help="Label by these name rules; the rest is background.")
+@click.option(
+    "--truth", metavar="FILE", help="A flow_id and label for each flow, if FILE has none."
+)
 @click.option(
     "--train-to",
     type=_DAY,
@@ -117,7 +121,7 @@ def backtest(
 ) -> Outcome:
     """Replay labelled flows in time, and compare ways to adapt.
 
-    FILE is anything that `import` reads, with a `label` column. No warehouse is touched.
+    FILE is anything that `import` reads, with a `label` column or --rules. No warehouse is touched.
     Each worker replays one seed at a time.
     """
     from flowdrift.stages.tools import backtest

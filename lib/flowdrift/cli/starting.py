@@ -48,5 +48,8 @@ def demo(call: Call, folder: Path, samples: Path | None) -> Outcome:
     if call.warehouse or call.config:
         click.echo(f"The demo keeps its own warehouse and settings, in {folder}.", err=True)
     return demo.run(
-        folder, samples, Scenario(), (lambda _: None) if call.as_json else print_outcome
+        folder,
+        samples,
+        Scenario(is_tidy=False),
+        (lambda _: None) if call.as_json else print_outcome,
     )

@@ -1,10 +1,12 @@
 """Inner loops of scoring and training, compiled for the CPU. Tests hold them to plain torch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import njit
 
+from flowdrift.compiled import cached
 from flowdrift.model.vectors import (
     LANES,
     add_to,
@@ -18,8 +20,11 @@ from flowdrift.model.vectors import (
 
 # Without Numba's runtime, taking a row of an array counts no references, which halves the time.
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
-compiled = njit(cache=True, nogil=True, **_OPTIONS)
 inlined = njit(inline="always", **_OPTIONS)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    return cached(njit(nogil=True, **_OPTIONS)(function))
 
 
 @compiled

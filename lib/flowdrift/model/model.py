@@ -14,7 +14,7 @@ from flowdrift.model.network import Network
 
 NETWORKS: dict[str, type[BurstNet] | type[LsLstm]] = {BurstNet.name: BurstNet, LsLstm.name: LsLstm}
 _METADATA_KEY = "flowdrift"  # one key, because safetensors writes several in no fixed order
-_FORMAT = 2
+_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Calibration:
     """A flow whose energy (log-sum-exp of the logits) is lower is `unknown`. None rejects none."""
     class_limits: dict[str, float] = field(default_factory=dict)
     """Lower limits for the flows whose likeliest class is one of these."""
+    knows_background: bool = False
+    """It learned the odds of `unknown` from unlabelled flows, so its limit is 0."""
 
 
 @dataclass(frozen=True)

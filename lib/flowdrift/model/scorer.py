@@ -12,7 +12,14 @@ from flowdrift.model.ranking import Ranker, Ranking
 from flowdrift.model.sequences import Sequences
 from flowdrift.tables.classification import PREDICTIONS, UNKNOWN
 
-SCORE_COLUMNS = ("label", "best_label", "confidence", "next_labels", "next_probabilities")
+SCORE_COLUMNS = (
+    "label",
+    "best_label",
+    "confidence",
+    "next_labels",
+    "next_probabilities",
+    "unknown_probability",
+)
 SCORE_SCHEMA = pa.schema(PREDICTIONS.arrow_schema.field(name) for name in SCORE_COLUMNS)
 
 Flows: TypeAlias = pa.Table | pa.RecordBatch
@@ -35,16 +42,11 @@ class Scorer:
         """SCORE_COLUMNS for flows with `sizes` and, if known, `gaps_ms`."""
         return self._scores(self._rank(flows))
 
-    def score_with_strangeness(self, flows: Flows) -> tuple[pa.RecordBatch, np.ndarray]:
-        """Strangeness is 0 to 1: over a half for `unknown`, and 0 if the model rejects none."""
-        ranking = self._rank(flows)
-        limits = torch.from_numpy(self._limits)[ranking.classes[:, 0]]
-        return self._scores(ranking), (limits - ranking.energy).sigmoid().numpy()
-
     def _scores(self, ranking: Ranking) -> pa.RecordBatch:
         probabilities, classes, energy = (each.numpy() for each in ranking)
         best = classes[:, 0].copy()
-        answers = np.where(energy < self._limits[best], len(self.model.classes), best)
+        shortfall = self._limits[best] - energy
+        answers = np.where(shortfall > 0, len(self.model.classes), best)
         offsets = np.arange(len(best) + 1, dtype=np.int32) * np.int32(classes.shape[1] - 1)
         columns = [
             self._names.take(answers),
@@ -52,6 +54,7 @@ class Scorer:
             probabilities[:, 0].astype(np.float64),
             pa.ListArray.from_arrays(offsets, self._names.take(classes[:, 1:].ravel())),
             pa.ListArray.from_arrays(offsets, probabilities[:, 1:].ravel()),
+            torch.from_numpy(shortfall).float().sigmoid().numpy(),
         ]
         return pa.record_batch(columns, names=SCORE_COLUMNS).cast(SCORE_SCHEMA)
 

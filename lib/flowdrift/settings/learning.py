@@ -34,12 +34,15 @@ class TrainSettings(Schedule):
     """The network that `train` starts; ls-lstm is the paper's. `evolve` keeps the serving one."""
     max_samples: int = Field(default=500_000, ge=100)
     """The most labelled flows that `train` uses. Rare classes keep all of theirs."""
+    learn_background: bool = True
+    """Let `train` learn from unlabelled flows too, as many as an evolution draws."""
     min_class_flows: int = Field(default=10, ge=1)
     """A class joins a model once it has this many labelled flows to train on."""
     calibrate: bool = True
     """Fit a softmax temperature on the labels of held-out clients."""
     false_rejects: Fraction = 0.05
-    """The share of known apps' flows that may come out as `unknown`. 0 rejects none."""
+    """The share of known apps' flows that may come out as `unknown`, in a model that could not
+    learn the background. 0 rejects none."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Seeds the first weights and the batches, in `evolve` too."""
     workers: int = Field(default=1, ge=1, le=MAX_WORKERS)
@@ -64,9 +67,10 @@ class EvolveSettings(Schedule):
     weight_decay: float = Field(default=0.3, ge=0)
     """As `train.weight_decay`."""
     noise: float = Field(default=0.6, gt=0, le=2)
-    """As `train.noise`."""
-    when: Literal["severe_class", "model", "always"] = "severe_class"
-    """Evolve on a severe class or whole-model drift; on whole-model drift only; or every night."""
+    """As `train.noise`, which holds instead where the background is learned."""
+    when: Literal["useful", "severe_class", "model", "always"] = "useful"
+    """model: on whole-model drift. severe_class: on a severe class too. useful: also when the new
+    days have much to teach. always: every night."""
     silver: Literal["evidence", "confident"] = "evidence"
     """evidence weighs each flow by its client and server; confident is the paper's rule."""
     confident_above: Fraction = 0.997
@@ -117,5 +121,7 @@ class GateSettings(Section):
     """The most recall that a well-sampled class may lose on fresh labels."""
     max_old_f1_loss: Fraction = 0.02
     """With no fresh labels: the most macro-F1 that may be lost on old ones."""
+    max_background_loss: Fraction = 0.03
+    """By how much the share of unlabelled flows that are taken for an absent app may grow."""
     past_repair_recall: Fraction = 0.5
     """A class whose recall on fresh labels stays under this needs more labels."""

@@ -4,16 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from ipaddress import IPv4Address
+from itertools import count
 from random import Random
 
 APPS = ("chat", "mail", "maps", "music", "shop", "video")
 UPDATED_APPS = ("chat", "video")
+BACKGROUND_APPS = tuple(f"site{number}" for number in range(12))
 COVER_NAME = "ech.cdn.example"
 
 _CALLS_PER_APP = 6
 _CALLS_CHANGED_BY_AN_UPDATE = 3
 _SHARE_WITH_VISIBLE_NAME = 0.3
 _FLOWS_PER_SESSION = 7
+_CALLS_WITH_A_RULE = (0, 1, 3, 4)
+_FLOWS_PER_BACKGROUND_SESSION = 5
+_NIGHT_OWLS = 5
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Connection:
     hello: int
     certificate: int
     exchanges: tuple[tuple[int, int], ...]
+    idle_s: int = 0
+    """How long it stays open after its last exchange."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +54,8 @@ class Scenario:
     update_on: int = 3
     """The day, counted from 1, on which UPDATED_APPS change."""
     clients: int = 400
+    is_tidy: bool = True
+    """If not, most flows are background, rules miss some servers, and flows cross midnight."""
 
     @property
     def days(self) -> list[date]:
@@ -63,36 +72,49 @@ class Scenario:
             (random.randint(80, 900), random.randint(100, 2200))
             for _ in range(random.randint(2, 4))
         )
+        has_rule = self.is_tidy or number in _CALLS_WITH_A_RULE
         return Call(
-            host=f"api{number}.{app}.example",
+            host=f"api{number}.{app}{'' if has_rule else '-edge'}.example",
             hello=random.choice((517, 517, 583, 661)),
             certificate=random.choice((2300, 2750, 3400)),  # apps share CDNs
             exchanges=exchanges,
         )
 
     def connections(self, day: date) -> Iterator[Connection]:
-        """Each subscriber uses one app that day, which opens several connections at once."""
+        """Each subscriber uses one app that day, which opens several connections at once.
+
+        In an untidy network, it also uses one background app at the same time, and one alone.
+        """
         random = Random(f"{self.seed} {day}")
-        calls = {app: self.calls(app, day) for app in APPS}
+        calls = {app: self.calls(app, day) for app in (*APPS, *BACKGROUND_APPS)}
         midnight = datetime.combine(day, time(), UTC)
         for number in range(self.clients):
-            app = random.choice(APPS)
-            opened = midnight + timedelta(seconds=random.randint(60, 86_000))
-            first_port = random.randint(40_000, 60_000)
-            for offset in range(_FLOWS_PER_SESSION):
-                call = random.choice(calls[app])
-                is_visible = random.random() < _SHARE_WITH_VISIBLE_NAME
-                yield Connection(
-                    app=app,
-                    start=opened + timedelta(milliseconds=random.randint(0, 8000)),
-                    client=IPv4Address("10.20.0.1") + number,
-                    client_port=first_port + offset,
-                    server=IPv4Address("203.0.113.1") + random.randrange(8),
-                    server_name=call.host if is_visible else COVER_NAME,
-                    hello=call.hello,
-                    certificate=call.certificate + random.randint(0, 2),
-                    exchanges=tuple(
-                        (asked + random.randint(0, 24), answered + random.randint(0, 60))
-                        for asked, answered in call.exchanges
-                    ),
-                )
+            sessions = [(random.choice(APPS), random.randint(60, 86_000), _FLOWS_PER_SESSION)]
+            is_late = not self.is_tidy and number < _NIGHT_OWLS
+            if is_late:
+                sessions = [(sessions[0][0], 86_370, _FLOWS_PER_SESSION)]
+            if not self.is_tidy:
+                sessions += [
+                    (random.choice(BACKGROUND_APPS), second, _FLOWS_PER_BACKGROUND_SESSION)
+                    for second in (sessions[0][1], random.randint(60, 86_000))
+                ]
+            ports = count(random.randint(40_000, 60_000))
+            for app, second, flows in sessions:
+                for _ in range(flows):
+                    call = random.choice(calls[app])
+                    is_visible = random.random() < _SHARE_WITH_VISIBLE_NAME
+                    yield Connection(
+                        app=app,
+                        start=midnight + timedelta(0, second, milliseconds=random.randint(0, 8000)),
+                        client=IPv4Address("10.20.0.1") + number,
+                        client_port=next(ports),
+                        server=IPv4Address("203.0.113.1") + random.randrange(8),
+                        server_name=call.host if is_visible else COVER_NAME,
+                        hello=call.hello,
+                        certificate=call.certificate + random.randint(0, 2),
+                        exchanges=tuple(
+                            (asked + random.randint(0, 24), answered + random.randint(0, 60))
+                            for asked, answered in call.exchanges
+                        ),
+                        idle_s=60 * is_late,
+                    )

@@ -75,6 +75,8 @@ def pcap_records(connection: Connection, random: Random) -> Iterator[tuple[int, 
     round_trip = random.randint(8_000, 40_000)
     now = round(connection.start.timestamp() * 1000) * 1000
     for from_client, flags, message in _messages(connection, random):
+        if from_client and flags & _FIN:
+            now += connection.idle_s * 10**6
         (source, source_port), (target, target_port) = ends[from_client], ends[not from_client]
         for offset in range(0, len(message) or 1, _SEGMENT):
             payload = message[offset : offset + _SEGMENT]

@@ -18,7 +18,8 @@ SILVER_SAMPLES = Table(
         Column(
             "reason",
             "string",
-            "Why it was chosen. A label: analyst, gold or rule. Silver: client (its other flows), "
+            "Why it was chosen. A label: analyst, gold or rule. Silver: presence (the labels "
+            "around it; this is how the background is learned), client (its other flows), "
             "server (nearly pure) or confident (the paper's rule). Or unknown: the flow is judged "
             "to be of no class, and only teaches the model to reject its like.",
         ),
@@ -38,7 +39,12 @@ EVALUATIONS = Table(
         Column("model_id", "string", "The candidate."),
         Column("serving_id", "string", "The model that it was compared with.", nullable=True),
         Column("day", "date", "Newest day that the candidate learned from."),
-        Column("label", "string", "The class; NULL for the whole model.", nullable=True),
+        Column(
+            "label",
+            "string",
+            "The class; `unknown` for the background; NULL for the whole model.",
+            nullable=True,
+        ),
         Column("evidence", "string", "fresh or old labels of held-out clients, or none."),
         Column("flows", "bigint", "Labelled flows that both models were tested on."),
         Column("metric", "string", "recall for a class, macro_f1 for the whole model."),

@@ -3,11 +3,9 @@
 import copy
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import date
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,14 +13,17 @@ from flowdrift.errors import MissingInputError
 from flowdrift.model.calibration import calibrated
 from flowdrift.model.model import Calibration, Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.learning import gate, silver
+from flowdrift.policy.learning import background, gate, silver
 from flowdrift.policy.learning.material import Material, learnable_classes
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import EvolveSettings
 from flowdrift.tables.classification import UNKNOWN
 from flowdrift.training.samples import SampleSet
+from flowdrift.training.trials import judge
 
 Fit = Callable[[Model, SampleSet], Model]
+
+_IS_TRAINED_ON = ~pc.field("held_out")
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,8 @@ class Candidate:
     decision: gate.Decision
 
 
-def require_classes(material: Material, settings: Settings) -> tuple[str, ...]:
-    counts = Counter(material.labelled["label"].to_pylist())
+def require_classes(labelled: pa.Table, settings: Settings) -> tuple[str, ...]:
+    counts = Counter(labelled["label"].to_pylist())
     classes = learnable_classes(counts, settings.train.min_class_flows)
     if len(classes) < 2:
         found = ", ".join(f"{name} ({flows})" for name, flows in counts.most_common(5)) or "none"
@@ -48,18 +49,23 @@ def require_classes(material: Material, settings: Settings) -> tuple[str, ...]:
 
 
 def train(material: Material, serving: Model | None, settings: Settings, fit: Fit) -> Candidate:
-    """A model from scratch, on labels alone."""
-    classes = require_classes(material, settings)
-    start = Model.untrained(settings.train.network, classes, settings.train.seed)
-    samples = SampleSet.of(_labelled(material, start), settings.train, settings.train.seed)
-    log.info(
-        "Training on %s labelled flows of %d classes.", f"{samples.plan.samples:,}", len(classes)
-    )
+    """A model from scratch: on labels, and on the flows around them if those teach anything."""
+    classes, seed = require_classes(material.labelled, settings), settings.train.seed
+    start = Model.untrained(settings.train.network, classes, seed)
+    labelled = _labelled(material, start)
+    samples = SampleSet.of(labelled, settings.train, seed)
+    log.info("Training on %s labelled flows of %d classes.", f"{len(labelled):,}", len(classes))
     model = _calibrated(fit(start, samples), material, settings)
-    if serving is None:
-        trial = _trial(model, model, material.held_out, (), settings)
-        return Candidate(model, samples, gate.judge_first(trial, classes))
-    return Candidate(model, samples, _judge(serving, model, material, settings))
+
+    if _has_background(material, classes):
+        # A model of labels alone takes any flow for an app, so only presence counts here.
+        recipe = settings.evolve.model_copy(update={"silver": "evidence"})
+        chosen = _silver(material, model, classes, recipe, 1).samples
+        chosen = chosen.filter(pc.field("reason") == "presence")
+        samples = SampleSet.of(pa.concat_tables([labelled, chosen]), settings.train, seed)
+        log.info("Training again, with %s unlabelled flows too.", f"{len(chosen):,}")
+        model = _calibrated(fit(start, samples), material, settings, knows_background=True)
+    return Candidate(model, samples, judge(serving, model, material, settings))
 
 
 def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> Candidate | None:
@@ -68,19 +74,25 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
     model = _with_new_classes(serving, material, settings)
     labelled = _labelled(material, model)
     has_news = labelled.num_rows > 0 and material.has_new_labels
+    has_background = recipe.silver == "evidence" and _has_background(material, model.classes)
+    if has_background:  # rare flows would be learned by heart with less noise
+        recipe = recipe.model_copy(update={"noise": settings.train.noise})
+    else:
+        is_learned = pc.field("day").isin(pa.array(material.learned_days, pa.date32()))
+        material = replace(material, recent=material.recent.filter(~is_learned))
     brief = recipe.model_copy(
         update={"epochs": -(-recipe.epochs // 2), "min_steps": recipe.min_steps // 2}
     )
 
     voter = serving
-    if has_news and recipe.silver == "evidence" and material.recent.num_rows:
+    if has_news and recipe.silver == "evidence" and len(material.recent) and not has_background:
         # Or the many flows that the model rejects would outvote the few labels that name them.
         log.info("Fine-tuning on %s labelled flows.", f"{labelled.num_rows:,}")
         model = voter = _calibrated(
             fit(model, SampleSet.of(labelled, brief, seed)), material, settings
         )
     for number in range(1, recipe.rounds + 1):
-        chosen = _silver(material.recent, voter, model.classes, recipe, number)
+        chosen = _silver(material, voter, model.classes, recipe, number)
         if not (chosen.samples.num_rows or has_news):
             return None
         is_last = number == recipe.rounds or not chosen.samples.num_rows
@@ -89,39 +101,50 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
         )
         known = chosen.samples.filter(pc.field("label") != UNKNOWN)
         log.info(
-            "Fine-tuning on %s silver, %s unknown and %s labelled flows (client evidence: %.2f).",
+            "Fine-tuning on %s silver, %s unknown and %s labelled flows.",
             f"{known.num_rows:,}",
             f"{chosen.samples.num_rows - known.num_rows:,}",
             f"{labelled.num_rows:,}",
-            chosen.strength,
         )
         if samples.plan.learns_unknown:
             model = _centred(model, voter.calibration.reject_below or 0)
-        model = voter = _calibrated(fit(model, samples), material, settings, known)
+        model = voter = _calibrated(
+            fit(model, samples), material, settings, known, chosen.teaches_background
+        )
         if is_last:
             break
-        if samples.plan.learns_unknown and model.calibration.reject_below is not None:
+        is_thresholded = model.calibration.reject_below and not chosen.teaches_background
+        if samples.plan.learns_unknown and is_thresholded:
             # It has now learned the odds of `unknown`, so they need no threshold from outside.
             voter = replace(model, calibration=Calibration(model.calibration.temperature, 0.0))
-    return Candidate(model, samples, _judge(serving, model, material, settings))
+    return Candidate(model, samples, judge(serving, model, material, settings))
+
+
+def _has_background(material: Material, classes: tuple[str, ...]) -> bool:
+    return any(background.labelled_days(material.recent.filter(_IS_TRAINED_ON), classes))
 
 
 def _silver(
-    recent: pa.Table, voter: Model, classes: tuple[str, ...], recipe: EvolveSettings, number: int
+    material: Material, voter: Model, classes: tuple[str, ...], recipe: EvolveSettings, number: int
 ) -> silver.Silver:
+    recent = material.recent.filter(_IS_TRAINED_ON)
     if recipe.silver == "confident":
         raw = Scorer(replace(voter, calibration=Calibration()))
         return silver.confident_samples(recent, raw.score(recent), recipe)
-    scores, strangeness = Scorer(voter).score_with_strangeness(recent)
-    return silver.evidence_samples(
+    scores = Scorer(voter).score(recent)
+    chosen = silver.evidence_samples(
         recent,
         scores,
         classes,
         recipe,
-        strangeness,
         is_first=number == 1,
         is_last=number == recipe.rounds,
+        knows_background=voter.calibration.knows_background,
     )
+    if material.vanished_on is None:
+        return chosen
+    may_be_update = (pc.field("label") == UNKNOWN) & (pc.field("day") >= material.vanished_on)
+    return replace(chosen, samples=chosen.samples.filter(~may_be_update))
 
 
 def _with_new_classes(serving: Model, material: Material, settings: Settings) -> Model:
@@ -146,44 +169,18 @@ def _labelled(material: Material, model: Model) -> pa.Table:
 
 
 def _calibrated(
-    model: Model, material: Material, settings: Settings, known: pa.Table | None = None
+    model: Model,
+    material: Material,
+    settings: Settings,
+    known: pa.Table | None = None,
+    knows_background: bool = False,
 ) -> Model:
-    train = settings.train
     return calibrated(
         model,
         material.held_out,
-        temper=train.calibrate,
-        false_rejects=train.false_rejects,
+        temper=settings.train.calibrate,
+        false_rejects=settings.train.false_rejects,
         labelled=material.labelled,
         silver=known,
-    )
-
-
-def _judge(serving: Model, model: Model, material: Material, settings: Settings) -> gate.Decision:
-    trial = _trial(serving, model, material.held_out, material.fresh_days, settings)
-    before, after = (Scorer(each).best_labels(material.recent) for each in (serving, model))
-    return gate.judge(trial, (before, after), {*serving.classes, *model.classes}, settings.gate)
-
-
-def _trial(
-    serving: Model,
-    model: Model,
-    held_out: pa.Table,
-    fresh_days: Collection[date],
-    settings: Settings,
-) -> gate.Trial:
-    def clients_of(flows: pa.Table) -> list[str]:
-        return pc.coalesce(flows["client"], flows["flow_id"]).to_pylist()
-
-    flows = held_out.filter(pc.field("label").isin(sorted({*serving.classes, *model.classes})))
-    fresh = flows.filter(pc.is_in(flows["day"], pa.array(fresh_days, pa.date32())))
-    evidence: gate.LabelAge = "old" if flows.num_rows else "none"
-    if gate.has_enough(clients_of(fresh), settings.gate):
-        evidence, flows = "fresh", fresh
-    return gate.Trial(
-        evidence,
-        truth=flows["label"].to_numpy(),
-        clients=np.array(clients_of(flows), dtype=object),
-        serving=Scorer(serving).best_labels(flows),
-        candidate=Scorer(model).best_labels(flows),
+        knows_background=knows_background,
     )

@@ -26,17 +26,15 @@ def ranked_labels(labels: DataFrame) -> DataFrame:
     return counted.select(*labels.columns, _step(uniform_hash(F.col("flow_id")) * size))
 
 
-def ranked_visits(predictions: DataFrame) -> DataFrame:
-    """flow_id, day and `step`, which is the same for all flows of a visit."""
+def ranked_visits(flows: DataFrame) -> DataFrame:
+    """flow_id, day and `step`, which is the same for all flows of a visit. Classes are `likely`."""
     period = F.floor(F.unix_micros("start_time") / (VISIT_SECONDS * 10**6))
     visit = F.concat_ws("@", F.coalesce("client", "flow_id"), period)
-    flows = predictions.where(~held_out()).select(
-        "flow_id", "day", "best_label", visit.alias("visit")
-    )
-    sizes = flows.groupBy("day", "best_label").agg(F.count("*").alias("class_flows"))
+    flows = flows.select("flow_id", "day", "likely", visit.alias("visit"))
+    sizes = flows.groupBy("day", "likely").agg(F.count("*").alias("class_flows"))
     # A sum and a join, not a window: Spark splits these when one address has a million flows.
     visits = (
-        flows.join(F.broadcast(sizes), ["day", "best_label"], "inner")
+        flows.join(F.broadcast(sizes), ["day", "likely"], "inner")
         .groupBy("day", "visit")
         .agg(F.min("class_flows").alias("rarest"), F.count("*").alias("visit_flows"))
     )
@@ -58,8 +56,14 @@ def up_to_steps(
     return ranked.where(is_drawn).drop("step")
 
 
-def doubtful_flows(predictions: DataFrame, labels: DataFrame, count: int) -> DataFrame:
+def least_sure(predictions: DataFrame, labels: DataFrame, count: int) -> DataFrame:
     """The unlabelled flows with the smallest top-two margin, of clients that training may use."""
     margin = F.col("confidence") - F.coalesce(F.get("next_probabilities", 0), F.lit(0))
     unlabelled = predictions.where(~held_out()).join(labels, ["flow_id", "day"], "left_anti")
     return unlabelled.withColumn("margin", margin).orderBy("margin", "flow_id").limit(count)
+
+
+def fair_sample(flows: DataFrame, labels: DataFrame, count: int) -> DataFrame:
+    """Unlabelled flows at random, of held-out clients, so that no model learns the answers."""
+    unlabelled = flows.where(held_out()).join(labels, ["flow_id", "day"], "left_anti")
+    return unlabelled.orderBy(F.xxhash64("flow_id"), "flow_id").limit(count)

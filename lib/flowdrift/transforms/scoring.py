@@ -25,7 +25,7 @@ def countable(predictions: DataFrame) -> DataFrame:
 
 
 def fair_labels(labels: DataFrame, *, last_learned_day: date) -> DataFrame:
-    """Labels that can measure a model: not picked by the queue, and not learned from."""
-    unseen = F.col("held_out") | (F.col("day") > last_learned_day)
-    fair = winning_labels(labels.where(~F.col("from_queue") & unseen))
+    """Labels that can measure a model: not picked for being hard, and not learned from."""
+    is_new = ~F.col("from_queue") & (F.col("day") > last_learned_day)
+    fair = winning_labels(labels.where(F.col("held_out") | is_new))
     return fair.select("flow_id", F.col("label").alias("truth"), "source")

@@ -1,9 +1,12 @@
+import doctest
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 from flowdrift.backtest.detectors.counts import confidence_counts, evidence_counts
+from flowdrift.policy.counts import neighbours
 from flowdrift.policy.drift.witnesses import Witness
 from flowdrift.settings.drift import DriftSettings, InferSettings
 from tests.policy.drift.worlds import APPS, Update, answers, day, with_column
@@ -51,7 +54,7 @@ def test_copies_of_a_client_do_not_vouch_for_each_other():
     np.testing.assert_allclose(tenfold.rate, once.rate, atol=0.005)
 
 
-def test_neighbours_are_compared_in_a_bounded_sample_of_whole_bursts():
+def test_neighbours_are_compared_in_a_bounded_sample_of_whole_sessions():
     flows = answers(day(1), 4000)
 
     sampled = evidence(flows, neighbour_flows=6000).tally(Witness.NEIGHBOURS, APPS).pooled()
@@ -59,3 +62,9 @@ def test_neighbours_are_compared_in_a_bounded_sample_of_whole_bursts():
 
     assert sampled.totals[0] == pytest.approx(6000, rel=0.2)
     assert sampled.rate[0] == pytest.approx(whole.rate[0], abs=0.01)
+
+
+def test_the_worked_example_of_neighbours_holds():
+    result = doctest.testmod(neighbours)
+
+    assert (result.failed, result.attempted > 0) == (0, True)

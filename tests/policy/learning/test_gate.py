@@ -105,3 +105,21 @@ def test_a_class_is_past_repair_if_labels_show_it_or_its_drift_outlasts_an_evolu
 
     assert needy("fresh", now=["b"], before=["b"]) == ["a"]
     assert needy("old", now=["b", "c"], before=["b"]) == ["b"]
+
+
+@pytest.mark.parametrize(("flows", "changed"), [(45, 1), (4, 0)])
+def test_few_labels_give_an_interval_that_holds_zero_and_is_wide(flows, changed):
+    truth = np.array(["a"] * flows, dtype=object)
+    serving = np.where(np.arange(flows) < changed, "b", truth)
+    trial = Trial("fresh", truth, np.arange(flows).astype(str), serving, truth)
+
+    for finding in judge(trial, (serving, truth), CLASSES, SETTINGS).findings[:2]:
+        assert finding.change_low < -1 / flows < 1 / flows < finding.change_high
+
+
+def test_a_candidate_that_rejects_the_labelled_flows_is_refused():
+    trial = Trial("fresh", TRUTH, CLIENTS, answers(), answers(), more_rejected=0.4)
+
+    decision = judge(trial, (TRUTH, TRUTH), CLASSES, SETTINGS)
+
+    assert (decision.verdict, "unknown for 40% more" in decision.reason) == ("refused", True)

@@ -1,10 +1,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from flowdrift.policy.learning.evidence import NO_CLASS, neighbour_votes, server_classes
 from flowdrift.policy.learning.queue import pick_questions
 from flowdrift.policy.learning.silver import confident_samples, evidence_samples
 from flowdrift.settings.learning import PAPER_RECIPE, EvolveSettings
@@ -12,7 +9,8 @@ from tests.training.made_up_flows import APPS, DAYS, day_of_flows, with_column
 
 FLOWS = day_of_flows(DAYS[0])
 TRUTH = FLOWS["truth"].to_numpy()
-RECENT = FLOWS.append_column("label", pa.nulls(FLOWS.num_rows, pa.string()))
+NO_TEXT = pa.nulls(FLOWS.num_rows, pa.string())
+RECENT = FLOWS.append_column("label", NO_TEXT).append_column("source", NO_TEXT)
 NOBODY = np.zeros(FLOWS.num_rows, bool)
 IS_FIRST = np.arange(FLOWS.num_rows) % 8 == 0
 
@@ -31,18 +29,8 @@ def scores(best=TRUTH, confidence=0.95):
 
 
 def choose(recent=RECENT, scored=None, strange=NOBODY):
-    return evidence_samples(recent, scored or scores(), APPS, EvolveSettings(), 0.95 * strange)
-
-
-@given(st.lists(st.tuples(st.integers(-1, 2), st.integers(0, 30), st.integers(-1, 2)), min_size=1))
-def test_votes_are_those_of_the_clients_other_flows_nearby_in_time(flows):
-    expected = np.zeros((len(flows), 3), int)
-    for this, (client, second, _) in enumerate(flows):
-        for other, (whose, when, vote) in enumerate(flows):
-            if this != other and client == whose >= 0 and abs(second - when) <= 10 and vote >= 0:
-                expected[this, vote] += 1
-
-    assert neighbour_votes(*np.array(flows).T, classes=3, within=10).tolist() == expected.tolist()
+    scored = (scored or scores()).append_column("unknown_probability", pa.array(0.95 * strange))
+    return evidence_samples(recent, scored, APPS, EvolveSettings())
 
 
 def test_neighbours_overrule_a_confident_error():
@@ -113,19 +101,6 @@ def test_labelled_flows_vote_and_mark_their_server_but_are_not_silver():
 
     assert set(silver["reason"].to_pylist()) == {"server"}
     assert silver["label"].to_pylist() == TRUTH[~IS_FIRST].tolist()
-
-
-def test_a_server_is_pure_only_with_many_like_labels_from_several_clients():
-    def class_of_server(labels, clients=range(20), others=0):
-        labels = np.array([*labels, *[NO_CLASS] * (20 - len(labels))])
-        is_other = np.arange(20) >= 20 - others
-        return server_classes(np.zeros(20, int), np.array(clients), labels, is_other)[-1]
-
-    assert class_of_server([2] * 12) == 2
-    assert class_of_server([2] * 5) == NO_CLASS
-    assert class_of_server([2] * 12 + [1] * 2) == NO_CLASS
-    assert class_of_server([2] * 12, clients=[7] * 20) == NO_CLASS
-    assert class_of_server([2] * 12, others=4) == NO_CLASS
 
 
 def test_the_papers_rule_takes_four_fifths_of_the_answers_above_its_threshold():

@@ -213,7 +213,7 @@ def test_finding_nothing_due_loads_neither_spark_nor_torch(folder):
 def test_a_new_class_joins_with_no_drift_and_old_labels_are_inherited(folder):
     context = context_of(folder, evolve=QUICK | {"label_days": 1, "rounds": 1})
     games = day_of_flows(DAYS[2], apps=("game",), clients=20)
-    third = pa.concat_tables([day_of_flows(DAYS[2], clients=200), games])
+    third = pa.concat_tables([day_of_flows(DAYS[2], clients=600), games])
     add_flows(context, third)
     add_labels(context, third, "rule")
 

@@ -13,10 +13,12 @@ def confidence_counts(scored: pa.Table, infer: InferSettings) -> pa.Table:
     return counting.confidence_rows(_sums(count_queries.confidence(infer), scored))
 
 
-def evidence_counts(scored: pa.Table, drift: DriftSettings, infer: InferSettings) -> Evidence:
+def evidence_counts(
+    scored: pa.Table, drift: DriftSettings, infer: InferSettings, knows_background: bool = False
+) -> Evidence:
     """Of rows like those of `predictions`. Where they have a `source`, `truth` is a known label."""
     days = {row["values"]: row["counts"] for row in pc.value_counts(scored["day"]).to_pylist()}
-    queries = count_queries.evidence(infer, drift.bands, days)
+    queries = count_queries.evidence(infer, drift.bands, days, knows_background)
     if "source" in scored.column_names:
         queries |= count_queries.labels()
     return Evidence(counting.evidence_rows(_sums(queries, scored), drift.bands))

@@ -1,6 +1,6 @@
 """Scores drift detectors against the truth: how far each class's recall really fell each day.
 
-No detector sees a label. All watch the same frozen model, with the same reference flows.
+No detector sees a label, but ours sees those of name rules. All watch the same frozen model, with the same reference flows.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -19,6 +19,7 @@ from flowdrift.policy.drift.history import VerdictRow
 from flowdrift.policy.drift.state import DRIFTED, State
 from flowdrift.policy.learning.holdout import is_held_out
 from flowdrift.settings.drift import DriftSettings, InferSettings
+from flowdrift.tables.classification import UNKNOWN
 
 ClassDay = tuple[str, date]
 
@@ -72,6 +73,7 @@ def score_detectors(
     infer: InferSettings,
     *,
     baseline: pa.Table | None = None,
+    knows_background: bool = False,
 ) -> DetectorReport:
     """`scored` is `predictions` rows with their `truth`, from a model of `reference_days`.
 
@@ -83,12 +85,19 @@ def score_detectors(
     later = scored.filter(pc.field("day") > max(reference_days))
     if not (reference.num_rows and later.num_rows):
         return DetectorReport([], ["Detectors need held-out clients, and days after training."])
-    classes = sorted(pc.unique(learned["truth"].combine_chunks().drop_null()).to_pylist())
+    classes = sorted(set(pc.unique(learned["truth"]).to_pylist()) - {None, UNKNOWN})
     baseline = reference if baseline is None else baseline
     truth = _truth(baseline, later.filter(pc.field("day") > pc.max(baseline["day"])))
 
     by_rule = {
-        rule: replay(reference, later, classes, drift.model_copy(update={"rule": rule}), infer)
+        rule: replay(
+            reference,
+            later,
+            classes,
+            drift.model_copy(update={"rule": rule}),
+            infer,
+            knows_background,
+        )
         for rule in ("calibrated", "paper")
     }
     ours = _alarms(by_rule["calibrated"], DRIFTED)
@@ -125,6 +134,7 @@ def replay(
     classes: Sequence[str],
     drift: DriftSettings,
     infer: InferSettings,
+    knows_background: bool = False,
 ) -> list[VerdictRow]:
     """The `drift_windows` rows that `infer` and `drift-window` would make of these flows."""
     last_day = pc.max(reference["day"]).as_py()
@@ -136,8 +146,8 @@ def replay(
         classes=classes,
         last_learned_day=last_day,
         settings=drift,
-        held_out=evidence_counts(as_one_day, drift, infer),
-        evidence=evidence_counts(later, drift, infer),
+        held_out=evidence_counts(as_one_day, drift, infer, knows_background),
+        evidence=evidence_counts(later, drift, infer, knows_background),
         confidence=confidence_counts(later, infer),
     )
     return [row for day in sorted(pc.unique(later["day"]).to_pylist()) for row in judge.judge(day)]
@@ -162,8 +172,11 @@ def _truth(baseline: pa.Table, later: pa.Table) -> Truth:
 
 
 def _recalls(scored: pa.Table, keys: list[str]) -> list[dict[str, Any]]:
-    right = scored.select(keys).append_column(
-        "right", pc.equal(scored["truth"], scored["best_label"])
-    )
+    """Among background, a flow that is answered `unknown` is lost too."""
+    apps = scored.filter(pc.field("truth") != UNKNOWN)
+    answers = apps[
+        "label" if len(apps) + scored["truth"].null_count < len(scored) else "best_label"
+    ]
+    right = apps.select(keys).append_column("right", pc.equal(apps["truth"], answers))
     recalls = right.group_by(keys).aggregate([("right", "mean"), ("right", "count")])
     return recalls.filter(pc.field("right_count") >= _MIN_FLOWS).to_pylist()

@@ -31,7 +31,7 @@ _SUMMED = ("flows", "unknown_flows", "doubt", "millionths")
 _PLACE = ", ".join(PLACE)
 _MINUTE = "CAST(floor(epoch / 60) AS BIGINT)"
 # The division spreads the held-out clients over all groups. With no client, flows of one minute
-# share a group: a device's burst must not pass for many independent flows.
+# share a group: a device's session must not pass for many independent flows.
 _GROUP = (
     f"CAST(coalesce(floor(client_hash / {HELD_OUT_ONE_IN}), abs({_MINUTE})) AS BIGINT) "
     f"% {CLIENT_GROUPS}"
@@ -52,9 +52,12 @@ def confidence(settings: InferSettings) -> Queries:
 
 
 def evidence(
-    settings: InferSettings, bands: tuple[Band, ...], flows_by_day: Mapping[date, int]
+    settings: InferSettings,
+    bands: tuple[Band, ...],
+    flows_by_day: Mapping[date, int],
+    knows_background: bool = False,
 ) -> Queries:
-    return {"own": _own(bands), "neighbours": _neighbours(settings, flows_by_day)}
+    return {"own": _own(bands), "neighbours": _neighbours(settings, flows_by_day, knows_background)}
 
 
 def labels() -> Queries:
@@ -132,8 +135,12 @@ def _by_group_and_by_rival(fine_counts: str) -> str:
     """
 
 
-def _neighbours(settings: InferSettings, flows_by_day: Mapping[date, int]) -> str:
-    """Whole bursts are sampled, so that the result's size is bounded at any traffic."""
+def _neighbours(
+    settings: InferSettings, flows_by_day: Mapping[date, int], knows_background: bool
+) -> str:
+    """Whole sessions are sampled, so that the result's size is bounded at any traffic."""
+    # Which class a background flow is nearest to means nothing, and would be blamed on an app.
+    is_background = "is_unknown" if knows_background else "false"
     period = f"CAST(floor(epoch / {settings.neighbour_seconds}) AS BIGINT)"
     prime = 1_000_003
     kept = " ".join(
@@ -142,7 +149,8 @@ def _neighbours(settings: InferSettings, flows_by_day: Mapping[date, int]) -> st
     )
     return f"""
         SELECT {_PLACE}, client_hash, {period} AS period, {_GROUP} AS client_group,
-            best_label, confidence >= {SURE_FROM}e0 AS sure, count(*) AS flows
+            CASE WHEN {is_background} THEN '{UNKNOWN}' ELSE best_label END AS answer,
+            {is_background} OR confidence >= {SURE_FROM}e0 AS sure, count(*) AS flows
         FROM {SCORED}
         WHERE (client_hash + abs({period})) * 618041 % {prime} < CASE day {kept} END
         GROUP BY ALL

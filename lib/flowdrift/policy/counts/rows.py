@@ -63,11 +63,11 @@ def _neighbour_evidence(answers: pa.Table) -> Iterator[dict[str, Any]]:
 
 def _blame_rows(answers: pa.Table, place: dict[str, Any]) -> list[dict[str, Any]]:
     client, period = answers["client_hash"].to_numpy(), answers["period"].to_numpy()
-    burst = np.cumsum(np.r_[0, (np.diff(client) != 0) | (np.diff(period) != 0)])
-    names = pc.unique(answers["best_label"])
-    given = pc.index_in(answers["best_label"], names).to_numpy()
+    session = np.cumsum(np.r_[0, (np.diff(client) != 0) | (np.diff(period) != 0)])
+    names = pc.unique(answers["answer"])
+    given = pc.index_in(answers["answer"], names).to_numpy()
     blame = assign_by_neighbours(
-        Answers(burst, given, answers["sure"].to_numpy(), answers["flows"].to_numpy())
+        Answers(session, given, answers["sure"].to_numpy(), answers["flows"].to_numpy())
     )
     if blame is None:
         return []

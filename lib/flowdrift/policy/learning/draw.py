@@ -57,11 +57,11 @@ def draw_labelled(labelled: pa.Table, cap: int, fresh_days: Collection[date] = (
 
 
 def draw_visits(scored: pa.Table, cap: int) -> pa.Table:
-    """Whole visits, of about `cap` flows in all, even over `best_label`."""
-    flows = scored.select(["flow_id", "day", "client", "best_label"]).to_pandas()
+    """Whole visits, of about `cap` flows in all, even over the column `likely`."""
+    flows = scored.select(["flow_id", "day", "client", "likely"]).to_pandas()
     period = scored["start_time"].cast(pa.int64()).to_numpy() // (VISIT_SECONDS * 10**6)
     flows["visit"] = flows["client"].fillna(flows["flow_id"]) + "@" + pd.Series(period).astype(str)
-    flows["class_flows"] = flows.groupby(["day", "best_label"])["day"].transform("size")
+    flows["class_flows"] = flows.groupby(["day", "likely"])["day"].transform("size")
     visits = flows.groupby(["day", "visit"])["class_flows"]
     ranks = uniform_hash(flows["visit"]) * visits.transform("min")
     flows["step"] = np.ceil(STEPS_PER_DOUBLING * np.log2(ranks))

@@ -9,20 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-NO_CLASS = -1
+from flowdrift.policy.context.timeline import NO_CLASS, Timeline
+
 SURE = 0.9
 LIKELY = 0.6
 _PRIOR_VOTES = 0.001
-_DOUBTS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0], np.float32)
+_FLOORS = np.array([0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0], np.float32)
 _LEAST_STRENGTH = 0.1
 _DECISIVE = 1.0
 _OUTVOTED = 4
 _LEAST_STANDARD_ERRORS = 4
-_PURE = 0.95
-_SERVER_FLOWS = 10
-_SERVER_CLIENTS = 3
-SERVER_WEIGHT = 20
-"""How much a pure server multiplies the weight of its class."""
 
 
 @dataclass(frozen=True)
@@ -40,19 +36,8 @@ def neighbour_votes(
     clients: np.ndarray, seconds: np.ndarray, votes: np.ndarray, classes: int, within: int
 ) -> np.ndarray:
     """[flow, class]: the votes of the same client's other flows. A client below 0 is unknown."""
-    votes = np.where(clients < 0, NO_CLASS, votes)
-    seconds = seconds - seconds.min()
-    # One time line, on which clients lie too far apart to be neighbours.
-    places = clients.astype(np.int64) * (seconds.max() + within + 1) + seconds
-    order = np.argsort(places, kind="stable")
-    running = np.zeros((len(votes) + 1, classes), np.int32)
-    voters = np.flatnonzero(votes[order] != NO_CLASS)
-    running[voters + 1, votes[order][voters]] = 1
-    running.cumsum(axis=0, out=running)
-    counts = running[places[order].searchsorted(places + within, side="right")]
-    counts -= running[places[order].searchsorted(places - within)]
-    counts[order[voters], votes[order][voters]] -= 1
-    return counts
+    every = np.broadcast_to(np.arange(classes, dtype=np.int32), (len(votes), classes))
+    return Timeline.of(clients, seconds, within).sums(votes, None, every)
 
 
 def client_lift(neighbours: np.ndarray, votes: np.ndarray) -> Lift:
@@ -65,7 +50,7 @@ def wary_lift(neighbours: np.ndarray, votes: np.ndarray, best: np.ndarray) -> Li
 
     A few flows of a new app pass for a known one, and would vouch for the rest. So a class counts
     for less where it has fewer votes than is usual for it, or far fewer than `unknown`. And against
-    the share of all `best` answers, a class that soaks up doubtful flows is discounted.
+    the share of all `best` answers, a class that soaks up unsure flows is discounted.
     """
     lift = client_lift(neighbours, votes)
     if lift.strength < _DECISIVE:
@@ -90,32 +75,15 @@ def _lift(neighbours: np.ndarray, votes: np.ndarray, everywhere: np.ndarray) -> 
     tested = np.flatnonzero((votes != NO_CLASS) & (total > 1))
     if len(tested) > 1:
         lifts = own[tested, votes[tested], None] + base[tested, None]
-        gains = np.log((1 - _DOUBTS) * lifts + _DOUBTS)
+        gains = np.log((1 - _FLOORS) * lifts + _FLOORS)
         fitted = gains.mean(0).argmax()
         strength = float(gains[:, fitted].mean())
         error = gains[:, fitted].std() / np.sqrt(len(tested))
         if strength >= max(_LEAST_STRENGTH, _LEAST_STANDARD_ERRORS * error):
             # An app that opens one connection at a time has no neighbours to speak for it. Under
-            # the common doubt that would count against it, and each night would wear it away.
-            by_class = np.zeros((classes, len(_DOUBTS)))
+            # the common floor that would count against it, and each night would wear it away.
+            by_class = np.zeros((classes, len(_FLOORS)))
             np.add.at(by_class, votes[tested], gains)
-            doubt, doubts = _DOUBTS[fitted], _DOUBTS[np.maximum(by_class.argmax(1), fitted)]
-            return Lift(own * (1 - doubts), base * (1 - doubt) + doubt, doubts - doubt, strength)
+            floor, floors = _FLOORS[fitted], _FLOORS[np.maximum(by_class.argmax(1), fitted)]
+            return Lift(own * (1 - floors), base * (1 - floor) + floor, floors - floor, strength)
     return Lift(np.zeros_like(own), np.ones_like(base), np.zeros_like(share), 0.0)
-
-
-def server_classes(
-    servers: np.ndarray, clients: np.ndarray, labels: np.ndarray, is_other: np.ndarray
-) -> np.ndarray:
-    """For each flow, the class of nearly all labelled flows to its server, or NO_CLASS.
-
-    Only labels count, since the model errs alike on all of a server's flows. `is_other` marks
-    flows known to be of no class, such as those with a name that no rule matches: a CDN has them.
-    """
-    flows = pd.DataFrame({"server": servers, "client": clients, "label": labels})
-    known = flows[(servers >= 0) & ((labels != NO_CLASS) | is_other)]
-    counts = known.groupby(["server", "label"], as_index=False)["client"].agg(["size", "nunique"])
-    is_pure = counts["size"] >= _PURE * counts.groupby("server")["size"].transform("sum")
-    is_sampled = (counts["size"] >= _SERVER_FLOWS) & (counts["nunique"] >= _SERVER_CLIENTS)
-    class_of = counts[is_pure & is_sampled].set_index("server")["label"]
-    return flows["server"].map(class_of).fillna(NO_CLASS).to_numpy(np.int64)

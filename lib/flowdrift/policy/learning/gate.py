@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from flowdrift.policy.learning.metrics import Confusion
+from flowdrift.policy.promotion import Verdict
 from flowdrift.settings.learning import GateSettings
+from flowdrift.tables.classification import UNKNOWN
 
 LabelAge = Literal["fresh", "old", "none"]
-Verdict = Literal["first", "verified", "unverified", "refused"]
 
 _RESAMPLES = 400
 _MOST_GROUPS = 2000
@@ -20,6 +21,8 @@ _NOISE = 0.01  # of macro-F1: how far two seeds of one training differ
 _COLLAPSED_RECALL_LOSS = 0.3
 _COLLAPSED_SHARE = 0.1
 _MOST_CHANGED = 0.6
+_MOST_MORE_REJECTED = 0.15
+_RULES_ONLY = " Rules gave those labels, so this says nothing of the flows that need the model."
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Trial:
     clients: np.ndarray
     serving: np.ndarray
     candidate: np.ndarray
+    by_rules: bool = False
+    """Name rules gave most of these labels, so the flows are no fair sample."""
+    more_rejected: float = 0
+    """How much larger a share of them the candidate answers `unknown`."""
 
 
 @dataclass(kw_only=True)
@@ -83,7 +90,7 @@ def judge_first(trial: Trial, classes: Collection[str]) -> Decision:
     if whole.flows:
         whole.reason = (
             f"The first model; macro-F1 is {whole.candidate:.3f} on {whole.flows:,} labelled "
-            "flows of held-out clients."
+            f"flows of held-out clients.{_RULES_ONLY * trial.by_rules}"
         )
     return Decision("first", whole.reason, findings)
 
@@ -93,27 +100,42 @@ def judge(
     recent: tuple[np.ndarray, np.ndarray],
     classes: Collection[str],
     settings: GateSettings,
+    background: Trial | None = None,
 ) -> Decision:
-    """`recent` holds the serving model's and the candidate's best labels for recent flows."""
+    """`recent` holds the serving model's and the candidate's best labels for recent flows.
+
+    `classes` are those that still have labels. In `background` the truth is `unknown`, and an
+    answer is wrong if labels show its app to be absent.
+    """
     whole, *by_class = findings = _measure(trial, classes)
     before, after = (Counter(answers.tolist()) for answers in recent)
     for finding in by_class:
         if before:
             finding.serving_share = before[finding.label] / before.total()
             finding.candidate_share = after[finding.label] / after.total()
-        if settings.enabled:
+        if settings.enabled and finding.label in classes:
             _check_class(finding, before[finding.label], after[finding.label], settings)
 
-    whole.reason = _summary(whole)
+    whole.reason = _summary(whole) + _RULES_ONLY * trial.by_rules
+    if background is not None:
+        findings.append(_check_background(background, settings))
+        whole.reason += f" {findings[-1].reason}"
     if not settings.enabled:
         return Decision("unverified", f"The gate is switched off. {whole.reason}", findings)
-    if trial.evidence == "fresh" and whole.change < 0:
+    # Both models get nearly all flows right that rules label, so there chance would decide.
+    allowed = settings.max_old_f1_loss if background is not None else 0
+    if trial.evidence == "fresh" and whole.change < -allowed:
         whole.refuse(f"It is worse. {whole.reason}")
     elif trial.evidence == "old" and whole.change < -settings.max_old_f1_loss:
         whole.refuse(f"It forgot too much. {whole.reason}")
+    elif trial.more_rejected > _MOST_MORE_REJECTED and whole.flows >= settings.class_flows:
+        whole.refuse(
+            f"It answers unknown for {trial.more_rejected:.0%} more of the labelled flows."
+        )
     elif trial.evidence != "fresh" and before:
-        # Flows that move to a new class are meant to change.
-        changed = np.mean((recent[0] != recent[1]) & np.isin(recent[1], list(before)))
+        # Flows that move to a new class, or from one that lost its labels, are meant to change.
+        is_kept = np.isin(recent[1], list(before)) & np.isin(recent[0], list(classes))
+        changed = np.mean((recent[0] != recent[1]) & is_kept)
         if changed > _MOST_CHANGED:
             whole.refuse(f"It changes {changed:.0%} of the answers, and no fresh label backs that.")
 
@@ -124,11 +146,23 @@ def judge(
     return Decision("verified" if is_proven else "unverified", whole.reason, findings)
 
 
+def _check_background(trial: Trial, settings: GateSettings) -> Evaluation:
+    finding = next(each for each in _measure(trial, ()) if each.label == UNKNOWN)
+    finding.reason = (
+        f"Of {finding.flows:,} other flows, it takes {1 - (finding.candidate or 0):.1%} for an app "
+        f"that was not in use, against {1 - (finding.serving or 0):.1%} before."
+    )
+    is_worse = finding.change < -settings.max_background_loss and (finding.change_high or 0) < 0
+    if settings.enabled and is_worse:
+        finding.refuse(f"It takes background for an app. {finding.reason}")
+    return finding
+
+
 def _check_class(finding: Evaluation, before: int, after: int, settings: GateSettings) -> None:
     is_fresh = finding.evidence == "fresh"
     is_sampled = finding.flows >= settings.class_flows
     allowed = settings.max_recall_loss if is_fresh else _COLLAPSED_RECALL_LOSS
-    # Among a hundred classes, one loses five points by chance: the interval must show a loss too.
+    # Among a hundred classes, one loses that much by chance: the interval must show a loss too.
     if is_sampled and finding.change < -allowed and (finding.change_high or 0) < 0:
         finding.refuse(
             f"The recall of {finding.label} falls from {finding.serving:.2f} to "
@@ -165,7 +199,10 @@ def _measure(trial: Trial, classes: Collection[str]) -> list[Evaluation]:
     )
     # A client's flows err together, so the bootstrap draws clients, the same ones for both models.
     groups = np.unique(trial.clients, return_inverse=True)[1] % _MOST_GROUPS
-    draws = np.random.default_rng(0).exponential(size=(_RESAMPLES, groups.max() + 1))
+    random = np.random.default_rng(0)
+    draws = random.exponential(size=(_RESAMPLES, groups.max() + 1))
+    # A bootstrap knows only the changes that it saw. So it also draws one gain and one loss.
+    unseen = random.laplace(size=_RESAMPLES)
     old, new = (Confusion.of(truth, each, len(names)) for each in answers)
     olds, news = (Confusion.resampled(truth, each, len(names), groups, draws) for each in answers)
 
@@ -173,11 +210,14 @@ def _measure(trial: Trial, classes: Collection[str]) -> list[Evaluation]:
         finding: Evaluation, before: np.ndarray, after: np.ndarray, changes: np.ndarray
     ) -> None:
         finding.serving, finding.candidate = float(before), float(after)
-        finding.change_low, finding.change_high = np.quantile(changes, [0.025, 0.975]).tolist()
+        finding.change_low, finding.change_high = np.quantile(
+            changes.clip(-1, 1), [0.025, 0.975]
+        ).tolist()
 
-    note(whole, old.macro_f1, new.macro_f1, news.macro_f1 - olds.macro_f1)
+    note(whole, old.macro_f1, new.macro_f1, news.macro_f1 - olds.macro_f1 + unseen / len(truth))
     changes = news.recall - olds.recall
     for number in np.flatnonzero(old.actual):
         by_class[number].flows = int(old.actual[number])
-        note(by_class[number], old.recall[number], new.recall[number], changes[:, number])
+        change = changes[:, number] + unseen / len(np.unique(groups[truth == number]))
+        note(by_class[number], old.recall[number], new.recall[number], change)
     return [whole, *by_class]

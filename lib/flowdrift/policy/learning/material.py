@@ -25,17 +25,26 @@ def _schema(of_flows: tuple[str, ...], *texts: str) -> pa.Schema:
 
 
 LABELLED_SCHEMA = _schema(_FLOW, "label", "source")
-RECENT_SCHEMA = _schema((*_FLOW, "start_time", "server_ip", "server_name"), "label")
+RECENT_SCHEMA = _schema(
+    (*_FLOW, "start_time", "server_ip", "server_name"), "label", "source"
+).append(pa.field("held_out", pa.bool_()))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Material:
     labelled: pa.Table
-    """Labelled flows to train on. Here and in `recent`, no client is held out."""
+    """Labelled flows to train on. No client of these is held out."""
     held_out: pa.Table
-    """Labelled flows of held-out clients, but for answers to the queue."""
+    """Labelled flows of held-out clients, and of fair samples."""
     recent: pa.Table = field(default_factory=RECENT_SCHEMA.empty_table)
-    """Whole visits of the newest days. `label` is NULL where nobody gave one."""
+    """Whole visits of the newest days. `label` is NULL where nobody gave one.
+
+    Those of held-out clients are for the gate alone. A cover name is NULL.
+    """
+    learned_days: tuple[date, ...] = ()
+    """Days of `recent` that the serving model has seen. They only teach the background."""
+    vanished_on: date | None = None
+    """From this day on, strange flows may be a vanished app's, and do not teach `unknown`."""
     fresh_days: tuple[date, ...] = ()
     """Days after those that the serving model learned from."""
     has_new_labels: bool = True

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from flowdrift.policy.learning.gate import Decision
 from flowdrift.settings.learning import GateSettings
+from flowdrift.tables.classification import UNKNOWN
 
 
 def mark_past_repair(
@@ -11,14 +12,17 @@ def mark_past_repair(
     severe_now: Collection[str],
     severe_before: Collection[str],
     settings: GateSettings,
+    vanished: Collection[str] = (),
 ) -> None:
     """`severe_before` had drifted severely under the parent of the serving model."""
     whole, *by_class = decision.findings
     is_refused = decision.verdict == "refused"
-    for finding in by_class:
+    for finding in (each for each in by_class if each.label != UNKNOWN):
         recall = finding.serving if is_refused else finding.candidate
         why = ""
-        if finding.evidence == "fresh" and finding.flows >= settings.class_flows:
+        if finding.label in vanished and not (finding.evidence == "fresh" and finding.flows):
+            why = "it vanished while as much strange traffic appeared"
+        elif finding.evidence == "fresh" and finding.flows >= settings.class_flows:
             if recall is not None and recall < settings.past_repair_recall:
                 why = f"its recall on fresh labels stays at {recall:.2f}"
         elif finding.label in severe_now and finding.label in severe_before:

@@ -2,22 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.policy.learning import evidence
+from flowdrift.policy.context.beliefs import certain_answers, ranking
+from flowdrift.policy.context.servers import SERVER_WEIGHT, server_classes
+from flowdrift.policy.context.timeline import NO_CLASS, flags, numbers
+from flowdrift.policy.learning import background, evidence
 from flowdrift.policy.learning.draw import uniform_hash
-from flowdrift.policy.learning.evidence import NO_CLASS
 from flowdrift.settings.learning import EvolveSettings
 from flowdrift.tables.classification import UNKNOWN
 from flowdrift.tables.learning import SILVER_SAMPLES
 
 _COPIED = ["flow_id", "day", "client", "sizes", "gaps_ms"]
 _CHOICE = ["reason", "label", "classes", "weights", "other_weight"]
-_REASONS = ("client", "server", UNKNOWN)
 SAMPLE_SCHEMA = pa.schema(SILVER_SAMPLES.arrow_schema.field(name) for name in _COPIED + _CHOICE)
+
+
+class _Reason(IntEnum):
+    CLIENT = 0
+    SERVER = 1
+    PRESENCE = 2
+    UNKNOWN = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,10 @@ class Silver:
     samples: pa.Table
     strength: float = 0.0
     """How much the clients' other flows tell: evidence.Lift.strength."""
+
+    @property
+    def teaches_background(self) -> bool:
+        return bool(pc.any(pc.equal(self.samples["reason"], "presence")).as_py())
 
 
 def labelled_samples(labelled: pa.Table) -> pa.Table:
@@ -34,7 +47,7 @@ def labelled_samples(labelled: pa.Table) -> pa.Table:
 def confident_samples(recent: pa.Table, scores: pa.RecordBatch, settings: EvolveSettings) -> Silver:
     """The paper's rule (section III-B): a sure answer becomes a label."""
     chosen = scores["confidence"].to_numpy() > settings.confident_above
-    chosen &= _flags(recent["label"].is_null()) & _is_used(recent, settings)
+    chosen &= flags(recent["label"].is_null()) & _is_used(recent, settings)
     reasons = pa.repeat("confident", int(chosen.sum()))
     return Silver(_certain(recent.filter(chosen), reasons, scores["best_label"].filter(chosen)))
 
@@ -44,76 +57,93 @@ def evidence_samples(
     scores: pa.RecordBatch,
     classes: Sequence[str],
     settings: EvolveSettings,
-    strangeness: np.ndarray,
     *,
     is_first: bool = True,
     is_last: bool = True,
+    knows_background: bool = False,
 ) -> Silver:
-    """Weigh each unlabelled flow by its client's other flows and by its server.
+    """Weigh each unlabelled flow by the labels and answers around it, and by its server.
 
-    `unknown` is weighed like a class, and `strangeness` is the model's probability for it. In the
-    last round, a flow that all evidence makes surely `unknown` gives no weight to any class.
+    `unknown` is weighed like a class. Where labels show when a class is in use, they alone weigh
+    it. Elsewhere, in the last round, a flow that all evidence makes surely `unknown` gives no
+    weight to any class.
     """
     if not recent.num_rows:
         return Silver(SAMPLE_SCHEMA.empty_table())
     names, unknown = pa.array([*classes, UNKNOWN], pa.string()), len(classes)
-    ranked, chances = _ranking(scores, names, strangeness)
-    labels, is_labelled = _numbers(recent["label"], names), _flags(recent["label"].is_valid())
-    is_strange = strangeness > 0.5
-    best = np.where(is_strange, unknown, ranked[:, 0])
-    is_sure = is_strange | (chances[:, 0] > (evidence.SURE if is_first else evidence.LIKELY))
-    votes = np.where(is_labelled, labels, np.where(is_sure, best, NO_CLASS))
+    candidates, chances = ranking(scores, names)
+    rows = np.arange(len(candidates))
+    ranked = np.column_stack([candidates, np.full(len(rows), unknown)])
+    labels, is_labelled = numbers(recent["label"], names), flags(recent["label"].is_valid())
+    clients = numbers(recent["client"])
 
-    clients = _numbers(recent["client"], pc.unique(recent["client"]).drop_null())
-    seconds = recent["start_time"].cast(pa.int64()).to_numpy() // 10**6
-    neighbours = evidence.neighbour_votes(
-        clients, seconds, votes, len(names), settings.neighbour_seconds
-    )
-    if is_first:
-        lift = evidence.wary_lift(neighbours, votes, np.where(labels == NO_CLASS, best, labels))
-    else:
-        lift = evidence.client_lift(neighbours, votes)
+    lift = _lift_by_votes(recent, clients, labels, ranked, chances, settings, is_first)
+    is_listed, base = lift.own > 0, lift.base.copy()
+    reasons = np.where(is_listed.any(1), _Reason.CLIENT, -1)
+    weights = np.add(lift.own, base[:, None], out=lift.own)
+    weights[rows[:, None], ranked] += lift.alone[ranked]  # other classes are too unlikely to store
+    is_listed[rows[:, None], ranked] |= lift.alone[ranked] > 0
 
-    servers = _numbers(recent["server_ip"], pc.unique(recent["server_ip"]).drop_null())
-    is_other = (labels == NO_CLASS) & (is_labelled | _flags(recent["server_name"].is_valid()))
-    by_server = evidence.server_classes(servers, clients, labels, is_other)
-    served = np.flatnonzero((by_server != NO_CLASS) & ~is_other)
-    own, at = lift.own, (served, by_server[served])
-    own[at] = evidence.SERVER_WEIGHT * (own[at] + lift.base[served]) - lift.base[served]
+    certain = certain_answers(candidates, chances) if knows_background else None
+    for day in background.labelled_days(recent, classes, certain):
+        reasons[day.rows], at = -1, day.rows[day.is_open]
+        by_labels, is_present, is_shown = day.weights(len(classes))
+        weights[at, :unknown] = np.where(is_shown, by_labels, weights[at, :unknown])
+        is_listed[at, :unknown] = np.where(is_shown, is_present, is_listed[at, :unknown])
+        weights[at, unknown], is_listed[at[:, None], ranked[at]] = 1, True
+        base[at], reasons[at] = background.LEAST_WEIGHT, _Reason.PRESENCE
 
-    chosen = ~is_labelled & own.any(1) & _is_used(recent, settings)
-    rows = np.arange(len(best))
-    own[rows[:, None], ranked] += lift.alone[ranked]  # other classes are too unlikely to store
-    beliefs = chances * (np.take_along_axis(own, ranked, 1) + lift.base[:, None])
-    is_stranger = (beliefs[:, -1] > evidence.SURE * beliefs.sum(1))[chosen]
-    likeliest = np.where(is_stranger, unknown, ranked[rows, beliefs[:, :-1].argmax(1)][chosen])
-    own, base = own[chosen], lift.base[chosen]
+    is_other = (labels == NO_CLASS) & (is_labelled | flags(recent["server_name"].is_valid()))
+    by_server = server_classes(numbers(recent["server_ip"]), clients, labels, is_other)
+    served = np.flatnonzero(by_server != NO_CLASS)
+    weights[served, by_server[served]] *= SERVER_WEIGHT
+    is_listed[served, by_server[served]] = True
+    reasons[served] = np.maximum(reasons[served], _Reason.SERVER)
+
+    beliefs = chances * np.take_along_axis(weights, ranked, 1)
+    by_presence = reasons == _Reason.PRESENCE
+    is_stranger = beliefs[:, -1] > np.where(by_presence, 0.5, evidence.SURE) * beliefs.sum(1)
+    likeliest = np.where(is_stranger, unknown, ranked[rows, beliefs[:, :-1].argmax(1)])
+    chosen = ~is_labelled & (reasons >= 0) & _is_used(recent, settings)
+    is_stranger &= ~by_presence
+    reasons[is_stranger] = _Reason.UNKNOWN
     if is_last:
-        own[is_stranger], base[is_stranger] = np.arange(len(names)) == unknown, 0
-    flows, weighted = own.nonzero()
-    offsets = np.searchsorted(flows, np.arange(len(own) + 1)).astype(np.int32)
+        weights[is_stranger] = is_listed[is_stranger] = np.arange(len(names)) == unknown
+        base[is_stranger] = 0
+
+    flows, listed = (is_listed & chosen[:, None]).nonzero()
+    offsets = np.searchsorted(flows, np.append(rows[chosen], len(rows))).astype(np.int32)
     choice = [
-        pa.array(_REASONS).take(np.where(is_stranger, 2, np.isin(rows, served)[chosen])),
-        names.take(likeliest),
-        pa.ListArray.from_arrays(offsets, names.take(weighted)),
-        pa.ListArray.from_arrays(offsets, own[flows, weighted] + base[flows]),
-        base,
+        pa.array([reason.name.lower() for reason in _Reason]).take(reasons[chosen]),
+        names.take(likeliest[chosen]),
+        pa.ListArray.from_arrays(offsets, names.take(listed)),
+        pa.ListArray.from_arrays(offsets, weights[flows, listed]),
+        base[chosen],
     ]
     return Silver(_samples(recent.filter(chosen), choice), lift.strength)
 
 
-def _ranking(
-    scores: pa.RecordBatch, names: pa.Array, strangeness: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each flow's likeliest classes and then `unknown`, and their probabilities."""
-    others = _numbers(scores["next_labels"].flatten(), names).reshape(scores.num_rows, -1)
-    chances = scores["next_probabilities"].flatten().to_numpy().reshape(others.shape)
-    if_known = np.column_stack([scores["confidence"].to_numpy(), chances])
-    best = _numbers(scores["best_label"], names)
-    return (
-        np.column_stack([best, others, np.full_like(best, len(names) - 1)]),
-        np.column_stack([if_known * (1 - strangeness[:, None]), strangeness]),
+def _lift_by_votes(
+    recent: pa.Table,
+    clients: np.ndarray,
+    labels: np.ndarray,
+    ranked: np.ndarray,
+    chances: np.ndarray,
+    settings: EvolveSettings,
+    is_first: bool,
+) -> evidence.Lift:
+    """A flow votes for its label, or else for an answer of which the model is sure."""
+    unknown, is_strange = ranked[0, -1], chances[:, -1] > 0.5
+    best = np.where(is_strange, unknown, ranked[:, 0])
+    is_sure = is_strange | (chances[:, 0] > (evidence.SURE if is_first else evidence.LIKELY))
+    votes = np.where(flags(recent["label"].is_valid()), labels, np.where(is_sure, best, NO_CLASS))
+    seconds = recent["start_time"].cast(pa.int64()).to_numpy() // 10**6
+    neighbours = evidence.neighbour_votes(
+        clients, seconds, votes, unknown + 1, settings.neighbour_seconds
     )
+    if is_first:
+        return evidence.wary_lift(neighbours, votes, np.where(labels == NO_CLASS, best, labels))
+    return evidence.client_lift(neighbours, votes)
 
 
 def _certain(flows: pa.Table, reasons: pa.Array, labels: pa.Array) -> pa.Table:
@@ -135,11 +165,3 @@ def _is_used(recent: pa.Table, settings: EvolveSettings) -> np.ndarray | bool:
         uniform_hash(f"{name}/split" for name in recent["flow_id"].to_pylist())
         > settings.unused_share
     )
-
-
-def _flags(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return values.to_numpy(zero_copy_only=False).astype(bool)
-
-
-def _numbers(values: pa.Array | pa.ChunkedArray, names: pa.Array) -> np.ndarray:
-    return pc.index_in(values, names).fill_null(NO_CLASS).to_numpy()

@@ -56,10 +56,12 @@ def record(
     shared = {"model_id": model_id, "serving_id": serving and serving.model_id, "day": days[1]}
     rows = [shared | asdict(finding) for finding in decision.findings]
     context.warehouse.replace(EVALUATIONS, rows, f"model_id = {sql_text(model_id)}")
-    used = {
+    used: dict[str, object] = {
         "train": settings.train.model_dump(exclude=_PLACEMENT),
         "gate": settings.gate.model_dump(),
     }
+    if candidate.model.calibration.knows_background:
+        used["knows_background"] = True
     if parent:
         used["evolve"] = settings.evolve.model_dump()
     lineage = Lineage(

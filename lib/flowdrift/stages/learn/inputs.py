@@ -1,55 +1,36 @@
-"""Whether `train` or `evolve` has anything new to work on; answered with no Spark and no torch."""
+"""What is new since a model was trained; answered with no Spark and no torch."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdrift.policy.labels.name_rules import NameRules, Rule
 from flowdrift.policy.learning.material import learnable_classes
+from flowdrift.policy.learning.vanished import DAYS_COMPARED, vanished_apps
+from flowdrift.reporting.query import query
 from flowdrift.stages.context import Context
-from flowdrift.tables.classification import UNKNOWN
-from flowdrift.tables.declaration import Table
-from flowdrift.tables.labels import LABELS
+from flowdrift.tables.classification import ANSWER_COUNTS, UNKNOWN
+from flowdrift.tables.drift import CONFIDENCE_COUNTS
+from flowdrift.tables.labels import LABELS, NAME_RULES
 from flowdrift.warehouse.registry import ModelRecord
+from flowdrift.warehouse.rule_sets import catalogue, rules_in_force
+from flowdrift.warehouse.staleness import Basis
 
 _NONE_MISSING = "evolve classes"
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
-
-
-def revisions(context: Context, days: Iterable[date], *tables: Table) -> str:
-    return digest(*(f"{day} {context.ledger.revision(day, *tables)}" for day in sorted(days)))
-
-
-def label_revision(context: Context, day: date) -> int:
-    """The run that last changed the day's labels."""
-    return int(context.ledger.revision(day, LABELS).rpartition("@")[2])
-
-
-def trained_in_run(context: Context, model: ModelRecord) -> int:
-    """The last run that can have made the model: labels changed after it are new to the model."""
-    since = f"serving={model.model_id}"
-    trainings = [
-        r for r in context.ledger.runs if r["stage"] in ("train", "evolve") and r["changes"]
-    ]
-    for run in trainings:
-        if f'"{model.model_id}"' in run["counts"]:
-            return run["run_id"]
-    # Its run was killed before it could say so.
-    return max((run["run_id"] for run in trainings if since not in run["inputs"]), default=0)
+_FEWEST_CORRECTIONS = 100
+_CORRECTED_SHARE = 0.02
 
 
 def missing_classes(
     context: Context, days: Collection[date], model: ModelRecord
 ) -> tuple[str, ...]:
     """Classes that the model lacks, and that have labels enough to learn from."""
-    inputs = digest(revisions(context, days, LABELS), model.classes, context.settings.train)
-    if context.ledger.is_current(_NONE_MISSING, None, inputs):
+    fewest = context.settings.train.min_class_flows
+    basis = Basis(tables=(LABELS,), days=days, facts={"classes": model.classes, "fewest": fewest})
+    if context.staleness.is_current(_NONE_MISSING, None, basis):
         return ()
     is_new = ~pc.field("label").isin(pa.array([*model.classes, UNKNOWN])) & ~pc.field("held_out")
     counts: Counter[str] = Counter()
@@ -57,8 +38,60 @@ def missing_classes(
         counts.update(
             {row["values"]: row["counts"] for row in batch["label"].value_counts().to_pylist()}
         )
-    missing = learnable_classes(counts, context.settings.train.min_class_flows)
+    missing = learnable_classes(counts, fewest)
     if not missing:
-        with context.ledger.attempt(_NONE_MISSING, {None: inputs}):
+        with context.staleness.attempt(_NONE_MISSING, [None], basis):
             pass  # noted, so that an idle night does not read all these labels again
     return missing
+
+
+def corrected_classes(context: Context, model: ModelRecord) -> list[str]:
+    """The model's classes from which the rules have since taken a name away."""
+    now = rules_in_force(context.warehouse)
+    if now is None or model.rules_version in (None, now.version):
+        return []
+    is_its = pc.field("rules_version") == model.rules_version
+    rows = context.warehouse.read(NAME_RULES, ["name", "match", "label"], where=is_its)
+    then = NameRules(Rule(**row) for row in rows.to_pylist())
+
+    def label_by(rules: NameRules, name: str) -> str | None:
+        return rules.label_of(name) or (
+            catalogue().app_of_name(name) if rules.uses_catalogue else None
+        )
+
+    changed = set(then.labelling) ^ set(now.labelling)
+    names = {name for rule in changed for name in (rule.name, str(rule))}
+    losers = {label_by(then, name) for name in names if label_by(then, name) != label_by(now, name)}
+    return [name for name in model.classes if name in losers]
+
+
+def lessons(context: Context, days: Collection[date], model: ModelRecord) -> str | None:
+    """Why these days have much to teach the model, drift or not; None if they have little."""
+    rows = context.warehouse.read(ANSWER_COUNTS, days=days)
+
+    def total(column: str, of: pa.Table = rows) -> int:
+        return pc.sum(of[column], min_count=0).as_py()
+
+    corrected, named = (
+        total("context_flows"),
+        total("flows", rows.filter(pc.field("app") != UNKNOWN)),
+    )
+    if corrected >= max(_FEWEST_CORRECTIONS, _CORRECTED_SHARE * named):
+        return f"Context corrected the network on {corrected:,} flows."
+    if (checked := total("checked_flows")) >= 2 * model.samples:
+        return f"There are {checked:,} new flows to learn from, and it had {model.samples:,}."
+    return None
+
+
+def vanished(context: Context, last_day: date) -> dict[str, date]:
+    counted = [day for day in context.warehouse.rows_by_day(CONFIDENCE_COUNTS) if day <= last_day]
+    answers: dict[date, Counter[str]] = defaultdict(Counter)
+    sql = """
+        SELECT day, label, CAST(sum(flows - unknown_flows) AS BIGINT) AS taken,
+            CAST(sum(unknown_flows) AS BIGINT) AS rejected
+        FROM confidence_by_class GROUP BY ALL
+    """
+    with query(context.warehouse, sql, counted[-DAYS_COMPARED:]) as result:
+        for row in result.read_all().to_pylist():
+            answers[row["day"]].update({row["label"]: row["taken"], UNKNOWN: row["rejected"]})
+    return vanished_apps(answers)

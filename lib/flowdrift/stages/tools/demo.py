@@ -2,22 +2,22 @@
 
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date
 from pathlib import Path
 from statistics import fmean
 
 from flowdrift.errors import FlowdriftError, SettingsError
 from flowdrift.files.location import Location
+from flowdrift.reporting.query import query
 from flowdrift.settings.loading import load_settings
 from flowdrift.stages import nightly
 from flowdrift.stages.context import Context
 from flowdrift.stages.outcome import Outcome
 from flowdrift.synthetic.samples import RULES_FILE, write_samples
-from flowdrift.synthetic.traffic import COVER_NAME, UPDATED_APPS, Scenario
-from flowdrift.tables.classification import PREDICTIONS
-from flowdrift.tables.traffic import FLOWS
-from flowdrift.warehouse.key import KEY_FILE
+from flowdrift.synthetic.traffic import APPS, COVER_NAME, UPDATED_APPS, Scenario
+from flowdrift.tables.classification import UNKNOWN
+from flowdrift.warehouse.key import use_public_key
 from flowdrift.warehouse.lock import write_lock
 from flowdrift.warehouse.store import Warehouse
 
@@ -47,7 +47,7 @@ def prepare(folder: Path) -> Path:
     (folder / "inbox").mkdir(parents=True)
     config.write_text(_SETTINGS)
     # The key decides which clients are held out, so a random one would vary the demo's figures.
-    Location.parse(folder / "warehouse" / KEY_FILE).write_bytes(b"These subscribers are made up.")
+    use_public_key(Location.parse(folder / "warehouse"))
     return config
 
 
@@ -65,6 +65,8 @@ def run(
             [
                 f"A synthetic network of {scenario.clients} subscribers, where Encrypted Client "
                 "Hello hides most server names.",
+                *["Most flows are background, and rules miss some of each app's servers."]
+                * (not scenario.is_tidy),
                 f"On day {scenario.update_on}, the apps {' and '.join(UPDATED_APPS)} update.",
             ]
         )
@@ -83,7 +85,7 @@ def run(
 
     is_found_alone = folder == Path("demo") and not Warehouse.exists("warehouse")
     where = "" if is_found_alone else f" --config {shlex.quote(str(config))}"
-    show(Outcome(tables={"accuracy_against_the_generator's_truth": scores}))
+    show(Outcome(tables={"unlabelled_flows_answered_rightly": scores}))
     return Outcome(
         [
             f"\nThe report is {folder / 'warehouse' / 'report.html'}.",
@@ -97,17 +99,27 @@ def run(
 
 
 def _true_accuracy(warehouse: Warehouse, scenario: Scenario, day: date) -> dict[str, object]:
-    """Only a made-up network can tell this. No stage saw these answers."""
-    flows = warehouse.read(FLOWS, ["flow_id", "start_time", "client_port"], days=[day])
-    answers = warehouse.read(PREDICTIONS, ["flow_id", "model_id", "best_label"], days=[day])
-    rows = flows.join(answers, "flow_id", join_type="inner").to_pylist()
-    truth = {(c.start, c.client_port): c.app for c in scenario.connections(day)}
-    apps = [truth[row["start_time"], row["client_port"]] for row in rows]
-    right = [row["best_label"] == app for row, app in zip(rows, apps, strict=True)]
-    updated = [is_right for is_right, app in zip(right, apps, strict=True) if app in UPDATED_APPS]
+    """On the flows that no rule labels. Only a made-up network can tell this; no stage saw it."""
+    sql = """
+        SELECT f.start_time, f.client_port, a.app, a.predicted_app, a.model_id
+        FROM flow_apps AS a JOIN flows AS f USING (flow_id) WHERE a.app_source = 'model'
+    """
+    with query(warehouse, sql, [day]) as result:
+        rows = result.read_all().to_pylist()
+    apps = {(c.start, c.client_port): c.app for c in scenario.connections(day)}
+    for row in rows:
+        app = apps[row["start_time"], row["client_port"]]
+        row["truth"] = app if app in APPS else UNKNOWN
+
+    def share_right(answer: str, among: Collection[str]) -> float | None:
+        right = [row[answer] == row["truth"] for row in rows if row["truth"] in among]
+        return fmean(right) if right else None
+
     return {
         "day": day,
         "model_id": rows[0]["model_id"],
-        "all_apps": fmean(right),
-        "_and_".join(UPDATED_APPS): fmean(updated),
+        "all_apps": share_right("app", APPS),
+        "background": share_right("app", [UNKNOWN]),
+        "_and_".join(UPDATED_APPS): share_right("app", UPDATED_APPS),
+        "those_without_context": share_right("predicted_app", UPDATED_APPS),
     }

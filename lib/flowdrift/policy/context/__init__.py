@@ -1,0 +1,1 @@
+"""What the flows around a flow, and its server, say about its app."""

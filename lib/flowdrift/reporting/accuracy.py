@@ -1,0 +1,34 @@
+"""How good the answers are, in words that say which flows the figures cover."""
+
+from datetime import date
+from typing import Any
+
+from flowdrift.reporting.query import query
+from flowdrift.warehouse.store import Warehouse
+
+
+def sentence(warehouse: Warehouse, day: date | None = None) -> str | None:
+    """Of that day, by default the newest that has answers."""
+    where = f"AND day = DATE '{day}'" if day else ""
+    sql = f"FROM answer_accuracy WHERE flows > 0 {where} ORDER BY day DESC LIMIT 1"
+    with query(warehouse, sql) as result:
+        return next(map(_in_words, result.read_all().to_pylist()), None)
+
+
+def _in_words(row: dict[str, Any]) -> str:
+    of_bytes = "" if row["byte_share"] is None else f" and {row['byte_share']:.0%} of the bytes"
+    covered = f"On {row['day']} the model answered {row['flow_share']:.0%} of the flows{of_bytes}"
+    if row["basis"] == "none":
+        return (
+            f"{covered}. Nothing measures those answers; `flowdrift label --queue 1000 --fair` "
+            "draws a sample that would."
+        )
+
+    def figure(name: str) -> str:
+        value, low, high = (row[name + end] for end in ("", "_low", "_high"))
+        return f"{name} is about {value:.0%} ({low:.0%} to {high:.0%})"
+
+    basis = "the labels of nearby flows, which overrates recall"
+    if row["basis"] == "sample":
+        basis = f"a fair sample with {row['sampled_flows']:,} flows answered as an app"
+    return f"{covered}. On those, {figure('precision')} and {figure('recall')}, going by {basis}."

@@ -1,0 +1,1 @@
+"""The last step of `infer`: predictions and labels to answers in context."""
