@@ -1,6 +1,7 @@
 """The hard cases of docs/evolution-results.md, through the backtest's replay.
 
 python -m benchmarks.evolution_targets android_apps.parquet [--cases crowded,shuffled] [--seeds 0,1]
+python -m benchmarks.evolution_targets flows.parquet --rules rules.csv --truth truth.parquet
 """
 
 import argparse
@@ -12,20 +13,23 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.backtest.flows import Calendar, Step, on_days, read_flows, with_holdout
+from flowdrift.backtest.flows import Calendar, Step, on_days, with_holdout
 from flowdrift.backtest.replay import Replay
-from flowdrift.files.location import Location
 from flowdrift.model.model import Calibration, Model
 from flowdrift.model.scorer import Scorer
 from flowdrift.policy.learning.silver import SAMPLE_SCHEMA
 from flowdrift.settings import Settings
 from flowdrift.settings.learning import TrainSettings
+from flowdrift.stages.tools.backtest import read_labelled
 from flowdrift.training.samples import SampleSet
 
 TRAIN_TO, ADAPT_FROM, TEST_FROM = date(2020, 6, 21), date(2020, 7, 5), date(2020, 7, 7)
 SHOWN = [
-    "case", "seed", "way", "day", "verdict", "macro_f1", "after_rejection", "false_rejects",
-    "unknown_caught", "caught_at_5%", "unknown_in_silver", "silver_share", "silver_precision",
+    "case", "seed", "way", "day", "verdict", "macro_f1", "after_rejection", "in_context",
+    "precision", "stated_precision", "answer_recall", "stated_recall", "bytes_error",
+    "bytes_covered", "bytes_width", "flows_covered", "flows_width", "clients_error",
+    "clients_covered", "clients_width", "false_rejects", "unknown_caught", "caught_at_5%",
+    "unknown_in_silver", "silver_share", "silver_precision",
 ]  # fmt: skip
 
 
@@ -40,6 +44,10 @@ def with_later_clients(replay: Replay, change) -> Replay:
         values = pa.array(changed[name], later[name].type)
         later = later.set_column(later.column_names.index(name), name, values)
     return replace(replay, flows=with_holdout(pa.concat_tables([early, later])))
+
+
+def plain(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
+    return replay.run("frozen", frozen) + replay.run("default", frozen)
 
 
 def crowded(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
@@ -57,7 +65,7 @@ def crowded(replay: Replay, frozen: Model, random: np.random.Generator) -> list[
         )
         return flows.assign(client=flows["address"], start_time=flows["start_time"] - own + shared)
 
-    return with_later_clients(replay, change).run("default", frozen)
+    return plain(with_later_clients(replay, change), frozen, random)
 
 
 def shuffled(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
@@ -66,18 +74,16 @@ def shuffled(replay: Replay, frozen: Model, random: np.random.Generator) -> list
     def change(flows: pd.DataFrame) -> pd.DataFrame:
         return flows.groupby("day").sample(frac=1, random_state=random)
 
-    replay = with_later_clients(replay, change)
-    return replay.run("frozen", frozen) + replay.run("default", frozen)
+    return plain(with_later_clients(replay, change), frozen, random)
 
 
 def no_client(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
     replay = with_later_clients(replay, lambda flows: flows.assign(client=None))
-    return replay.run("default", frozen) + replay.run("budget", frozen)
+    return plain(replay, frozen, random) + replay.run("budget", frozen)
 
 
 def nightly(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
-    replay = replace(replay, calendar=Calendar.of(replay.flows, TRAIN_TO))
-    return replay.run("frozen", frozen) + replay.run("default", frozen)
+    return plain(replace(replay, calendar=Calendar.of(replay.flows, TRAIN_TO)), frozen, random)
 
 
 def withheld(replay: Replay, frozen: Model, random: np.random.Generator) -> list[dict]:
@@ -97,7 +103,7 @@ def withheld(replay: Replay, frozen: Model, random: np.random.Generator) -> list
         tested = on_days(flows, step.test)
         is_absent = np.isin(tested["truth"].to_numpy(), absent)
         scorer = Scorer(replace(model, calibration=Calibration(reject_below=0)))
-        _, strangeness = scorer.score_with_strangeness(tested)
+        strangeness = scorer.score(tested)["unknown_probability"].to_numpy()
         return np.mean(strangeness[is_absent] > np.quantile(strangeness[~is_absent], 0.95))
 
     replay = Recording(flows, calendar, replay.settings)
@@ -132,7 +138,8 @@ def poisoned(replay: Replay, frozen: Model, random: np.random.Generator) -> list
 
 
 CASES = {
-    case.__name__: case for case in (shuffled, no_client, crowded, withheld, poisoned, nightly)
+    case.__name__: case
+    for case in (plain, shuffled, no_client, crowded, withheld, poisoned, nightly)
 }
 
 
@@ -141,9 +148,11 @@ def main() -> None:
     parser.add_argument("file")
     parser.add_argument("--cases", default=",".join(CASES))
     parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--rules")
+    parser.add_argument("--truth")
     given = parser.parse_args()
 
-    flows = read_flows(Location.parse(given.file), "UTC")
+    flows, _ = read_labelled(Settings(), given.file, given.rules, given.truth)
     calendar = Calendar.of(flows, TRAIN_TO, ADAPT_FROM, TEST_FROM)
     rows = []
     for seed in map(int, given.seeds.split(",")):
@@ -154,11 +163,13 @@ def main() -> None:
                 row | {"case": case}
                 for row in CASES[case](replay, frozen, np.random.default_rng(seed))
             ]
-            print(pd.DataFrame(new, columns=SHOWN).round(4).to_string(index=False), flush=True)
+            shown = pd.DataFrame(new, columns=SHOWN).dropna(axis=1, how="all")
+            print(shown.round(4).to_csv(index=False), flush=True)
             rows += new
     table = pd.DataFrame(rows, columns=SHOWN).astype(dict.fromkeys(SHOWN[5:], float))
     print("\nMeans over the seeds")
-    print(table.groupby(["case", "way", "day"], sort=False)[SHOWN[5:]].mean().round(4).to_string())
+    means = table.groupby(["case", "way", "day"], sort=False)[SHOWN[5:]].mean()
+    print(means.dropna(axis=1, how="all").round(4).to_string())
 
 
 if __name__ == "__main__":

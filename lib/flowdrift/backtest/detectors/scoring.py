@@ -1,6 +1,7 @@
 """Scores drift detectors against the truth: how far each class's recall really fell each day.
 
-No detector sees a label, but ours sees those of name rules. All watch the same frozen model, with the same reference flows.
+All watch the same frozen model, with the same reference flows. Ours also sees the labels of name
+rules, where there are any.
 """
 
 from collections.abc import Collection, Mapping, Sequence

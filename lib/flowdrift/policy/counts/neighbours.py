@@ -88,7 +88,7 @@ def assign_by_neighbours(answers: Answers) -> Blame | None:
     candidates = (anchors[answers.session[rows]] + in_own_favour).tocoo()
     row, label, support = candidates.row, candidates.col.astype(np.int64), candidates.data
 
-    # A session is judged by the rates of the other sessions, or a rare class would explain anything.
+    # A session is judged by the others' rates, or a rare class would explain anything.
     session = answers.session[rows][row]
     sure_here = anchors[session, label]
     votes = usable / _twins(answers)

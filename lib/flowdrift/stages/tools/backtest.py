@@ -51,7 +51,7 @@ def run(
     if not ways or set(ways) - set(WAYS):
         raise SettingsError(f"--ways takes some of {','.join(WAYS)}.")
     ways = [way for way in WAYS if way in ways]
-    flows, notes = _read(settings, file, rules, truth)
+    flows, notes = read_labelled(settings, file, rules, truth)
     calendar = Calendar.of(flows, train_to, adapt_from, test_from)
     out.mkdir(parents=True, exist_ok=True)
 
@@ -100,7 +100,7 @@ def run(
     )
 
 
-def _read(
+def read_labelled(
     settings: Settings, file: str, rules: str | None, truth: str | None
 ) -> tuple[pa.Table, list[str]]:
     """The flows, and what the reader must know of their labels."""
