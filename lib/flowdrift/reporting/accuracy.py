@@ -1,17 +1,22 @@
 """How good the answers are, in words that say which flows the figures cover."""
 
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 from flowdrift.reporting.query import query
+from flowdrift.reporting.views.errors import SAMPLE_DAYS
+from flowdrift.tables.classification import ANSWERS
 from flowdrift.warehouse.store import Warehouse
 
 
 def sentence(warehouse: Warehouse, day: date | None = None) -> str | None:
     """Of that day, by default the newest that has answers."""
-    where = f"AND day = DATE '{day}'" if day else ""
-    sql = f"FROM answer_accuracy WHERE flows > 0 {where} ORDER BY day DESC LIMIT 1"
-    with query(warehouse, sql) as result:
+    day = day or max(warehouse.rows_by_day(ANSWERS), default=None)
+    if day is None:
+        return None
+    near = [day + timedelta(offset) for offset in range(-SAMPLE_DAYS, SAMPLE_DAYS + 1)]
+    sql = f"FROM answer_accuracy WHERE flows > 0 AND day = DATE '{day}'"
+    with query(warehouse, sql, near) as result:
         return next(map(_in_words, result.read_all().to_pylist()), None)
 
 

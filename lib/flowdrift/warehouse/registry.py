@@ -1,6 +1,7 @@
 """Models, their weights, and which of them serves."""
 
 import hashlib
+import json
 from dataclasses import asdict, dataclass
 from datetime import date
 from typing import Literal
@@ -37,6 +38,10 @@ class ModelRecord(Lineage):
     model_id: str
     number: int
     digest: str
+
+    @property
+    def knows_background(self) -> bool:
+        return json.loads(self.settings).get("knows_background", False)
 
 
 @dataclass(frozen=True, kw_only=True)

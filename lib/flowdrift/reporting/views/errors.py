@@ -12,7 +12,7 @@ SAFETY = 2.5
 """Errors come in clumps that confidence does not foresee, so an interval allows this many times
 the expected ones."""
 _CHECKED_SLACK = 0.06  # on top of those, for an app whose use labels show
-_SAMPLE_DAYS = 7
+SAMPLE_DAYS = 7
 _PRIOR_FLOWS = 20  # each app's part of the sample is filled up with this many average flows
 _FEWEST_SAMPLED = 30
 
@@ -23,7 +23,7 @@ _SAMPLES = f"""
             sum(s.sampled_false - s.sampled_false_expected) AS more_false,
             sum(s.sampled_missed - s.sampled_missed_expected) AS more_missed
         FROM (SELECT DISTINCT day FROM answer_counts) AS d
-        JOIN answer_counts AS s ON s.day BETWEEN d.day - {_SAMPLE_DAYS} AND d.day + {_SAMPLE_DAYS}
+        JOIN answer_counts AS s ON s.day BETWEEN d.day - {SAMPLE_DAYS} AND d.day + {SAMPLE_DAYS}
         WHERE s.sampled_flows + s.sampled_missed + s.sampled_missed_expected > 0
         GROUP BY d.day, s.app
     ), pooled AS (

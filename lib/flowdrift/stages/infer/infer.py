@@ -2,13 +2,16 @@
 
 from datetime import date
 
+from flowdrift.stages.answer import plan as answer_plan
 from flowdrift.stages.around_damage import around_damage
 from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.infer import state
-from flowdrift.stages.infer.state import DaysByModel, due_days
+from flowdrift.stages.infer.state import DaysByModel
 from flowdrift.stages.outcome import Outcome, counted
 
-__all__ = ["due_days", "run"]
+
+def due_days(context: Context, days: DayRange) -> list[date]:
+    return sorted({*state.due_days(context, days), *answer_plan.due_days(context, days)})
 
 
 def run(context: Context, days: DayRange) -> Outcome:
@@ -19,6 +22,8 @@ def run(context: Context, days: DayRange) -> Outcome:
 def _score_and_count(context: Context, days: DayRange) -> Outcome:
     if not due_days(context, days):
         return Outcome(["Nothing to score: every day with flows is up to date."], idle=True)
+    from flowdrift.reporting import accuracy
+    from flowdrift.stages.answer.work import answer
     from flowdrift.stages.infer import work
 
     models = context.registry.models
@@ -31,7 +36,12 @@ def _score_and_count(context: Context, days: DayRange) -> Outcome:
         if state.reference_is_due(context, models[model_id], usable):
             work.make_reference(context, models[model_id], usable)
         work.count(context, models[model_id], own)
-    return _outcome(context, scored, {day for own in recounted.values() for day in own})
+    outcome = _outcome(context, scored, {day for own in recounted.values() for day in own})
+    if answered := answer_plan.due_days(context, days):
+        answer(context, answered)
+        outcome.lines.append(f"Answered {counted(len(answered), 'day')} in context.")
+        outcome.lines += filter(None, [accuracy.sentence(context.warehouse, answered[-1])])
+    return outcome
 
 
 def _outcome(context: Context, scored: DaysByModel, recounted: set[date]) -> Outcome:

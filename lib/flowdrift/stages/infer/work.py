@@ -87,7 +87,9 @@ def _count(context: Context, model: ModelRecord, days: list[date]) -> None:
     with context.staleness.attempt(state.COUNT, days, state.COUNT_BASIS, changes) as attempt:
         flows = {day: context.ledger.counts(state.SCORE, day)["scored"] for day in days}
         queries = count_queries.confidence(settings.infer)
-        queries |= count_queries.evidence(settings.infer, settings.drift.bands, flows)
+        queries |= count_queries.evidence(
+            settings.infer, settings.drift.bands, flows, model.knows_background
+        )
         sums = sums_of_stored(context, model, days, queries)
         confidence = counting.confidence_rows(sums)
         evidence = counting.evidence_rows(sums, settings.drift.bands)
@@ -126,7 +128,9 @@ def make_reference(context: Context, model: ModelRecord, usable: set[date]) -> N
         scored = scored_frame(flows, _ship(context, model, weights))
         scored = scored.withColumn("day", F.lit(model.last_day))
         infer, bands = context.settings.infer, context.settings.drift.bands
-        queries = count_queries.evidence(infer, bands, {model.last_day: expected})
+        queries = count_queries.evidence(
+            infer, bands, {model.last_day: expected}, model.knows_background
+        )
         sums = sums_of_frame(context, model, days, queries, scored, at_most=total)
         rows = counting.evidence_rows(sums, bands)
         context.warehouse.replace(REFERENCE_COUNTS, rows, f"model_id = {sql_text(model.model_id)}")

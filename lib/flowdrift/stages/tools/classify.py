@@ -59,7 +59,7 @@ class ServingClassifier:
         self, sources: Iterable[Source]
     ) -> tuple[list[Capture], Iterator[pa.RecordBatch]]:
         """Each capture's `captures` row, and the classified flows a batch at a time."""
-        metered = read_captures(self._settings, sources)
+        metered = read_captures(self._settings, sources, needs_key=False)
         return metered.captures, self._in_context(map(self._with_scores, metered.batches()))
 
     def _in_context(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
