@@ -6,7 +6,7 @@ import pytest
 
 from flowdrift.tables.classification import PREDICTIONS
 from flowdrift.tables.learning import SILVER_SAMPLES
-from flowdrift.tables.traffic import FLOWS
+from flowdrift.tables.traffic import FLOWS, FUTURE_FLOWS
 from flowdrift.warehouse.key import open_pseudonyms
 from flowdrift.warehouse.sensors import remember_sensors
 from flowdrift.warehouse.store import Warehouse
@@ -64,6 +64,7 @@ def test_clear_addresses_and_samples_of_retired_flows_are_erased(context, cli, t
     flow = {"sensor": "tap", "day": NOON.date(), "start_time": NOON, "saw_start": True, "sizes": []}
     stored = [{"server_ip": address}, {"server_name": "10-20-0-17.x.plex.direct"}, {}]
     warehouse.append(FLOWS, [flow | row | {"flow_id": str(n)} for n, row in enumerate(stored)])
+    warehouse.append(FUTURE_FLOWS, [flow | stored[0] | {"flow_id": "future"}])
     sample = {"sample_set": "s", "position": 0, "shard": 0, "flow_id": "retired", "client": client}
     weights = {"reason": "rule", "label": "a", "classes": [], "weights": [], "other_weight": 0}
     warehouse.append(SILVER_SAMPLES, [flow | sample | weights])

@@ -32,8 +32,6 @@ from flowdrift.capture.spelled_addresses import MAY_HOLD_ADDRESS, readings
 from flowdrift.errors import SettingsError
 from flowdrift.settings.capture import IPV6_PREFIX_LENGTH, IngestSettings
 
-__all__ = ["NAME_COLUMNS", "PSEUDONYM_DIGITS", "PSEUDONYM_PATTERN", "Pseudonyms"]
-
 PSEUDONYM_DIGITS = 20
 _SUFFIX_DIGITS = 8
 PSEUDONYM_PATTERN = f"^[0-9a-f]{{{PSEUDONYM_DIGITS}}}(-[0-9a-f]{{{_SUFFIX_DIGITS}}})?$"

@@ -18,10 +18,10 @@ from flowdrift.capture.pseudonyms import NAME_COLUMNS
 from flowdrift.capture.traces import Traces
 from flowdrift.errors import MissingInputError, SettingsError
 from flowdrift.stages.context import Context
+from flowdrift.stages.ingest import lookups
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables import ALL_TABLES
 from flowdrift.tables.declaration import Table
-from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.key import open_pseudonyms
 from flowdrift.warehouse.sensors import known_sensors
 from flowdrift.warehouse.store import Warehouse
@@ -29,7 +29,7 @@ from flowdrift.warehouse.store import Warehouse
 # Those without `client` first: after a crash, the rest must still lead a rerun to their rows.
 _PERSONAL = sorted(
     (table for table in ALL_TABLES if {"flow_id", "client"}.intersection(table.column_names)),
-    key=lambda table: ("client" in table.column_names, table is FLOWS),
+    key=lambda table: ("client" in table.column_names, "server_ip" in table.column_names),
 )
 _FOUND = "flow_id string, client string, place string"
 
@@ -88,7 +88,8 @@ def _find(context: Context, holding: list[Table], traces: Traces) -> DataFrame:
     for table in holding:
         if "client" in table.column_names:
             flow_id = F.col("flow_id") if "flow_id" in table.column_names else F.lit(None)
-            more = ("sensor", "server_ip", *NAME_COLUMNS) if table is FLOWS else ()
+            is_flows = "server_ip" in table.column_names
+            more = ("sensor", "server_ip", *NAME_COLUMNS) if is_flows else ()
             rows = context.frames.read(table).withColumn("flow_id", flow_id.cast("string"))
             found.append(rows.select("flow_id", "client", *more).mapInArrow(search, _FOUND))
     return reduce(DataFrame.union, found).localCheckpoint()
@@ -120,3 +121,4 @@ def _destroy_old_files(warehouse: Warehouse) -> None:
                 filesystem.delete_file(path)
     filesystem, path = (warehouse.location / "_staging").arrow
     filesystem.delete_dir_contents(path, missing_dir_ok=True)
+    lookups.forget(warehouse, everything=True)
