@@ -14,7 +14,7 @@ from flowdrift.settings import Settings
 from flowdrift.warehouse.subscribers import stored_leases
 
 KEY_VARIABLE = "FLOWDRIFT_PSEUDONYM_KEY"
-KEY_FILE = "_secrets/pseudonym.key"
+_OLD_KEY_FILE = "_secrets/pseudonym.key"
 """Where release 0.2.0 put the key."""
 _CHECK_FILE = "pseudonym_key.check"
 _PUBLIC_SECRET = b"These subscribers are made up."
@@ -34,7 +34,7 @@ def key_folder() -> Path:
 
 def pseudonym_key(warehouse: Location, key_file: str | None = None) -> bytes:
     """The secret behind `client` and `flow_id`, made on first use. Call it under the lock."""
-    witness, old_place = warehouse / _CHECK_FILE, warehouse / KEY_FILE
+    witness, old_place = warehouse / _CHECK_FILE, warehouse / _OLD_KEY_FILE
     if not witness.exists():
         witness.write_bytes(_check(_first_secret(warehouse, key_file)))
     wanted = witness.read_bytes()
@@ -82,12 +82,12 @@ def _key_files(warehouse: Location, key_file: str | None) -> Iterator[Location]:
     if key_file:
         yield Location.parse(key_file)
     yield from map(Location.parse, key_folder().glob("*"))
-    yield warehouse / KEY_FILE
+    yield warehouse / _OLD_KEY_FILE
 
 
 def _first_secret(warehouse: Location, key_file: str | None) -> bytes:
     """The one that the operator provides, or else a new one, which is stored."""
-    provided = Location.parse(key_file) if key_file else warehouse / KEY_FILE
+    provided = Location.parse(key_file) if key_file else warehouse / _OLD_KEY_FILE
     if provided.exists():
         return provided.read_bytes()
     if given := os.environ.get(KEY_VARIABLE, "").strip():
