@@ -111,6 +111,15 @@ def test_a_slice_too_short_for_any_mark_is_found_in_the_file_that_it_came_from(r
         assert counted(read_files(pcap(PACKETS), pcap(PACKETS[start : start + 3])).flows) == truth
 
 
+def test_a_capture_that_release_0_2_read_has_no_marks_and_is_searched(truth, tmp_path):
+    nights = Nights(tmp_path / "old").take(pcap(PACKETS[350:]))
+    for capture in nights.captures.values():
+        capture |= dict.fromkeys(("packet_marks", "mark_times", "damage_times"))
+    nights.folder = tmp_path / "new"
+
+    assert counted(nights.take(pcap(PACKETS[:700])).flows) == truth
+
+
 def test_a_late_file_of_one_direction_is_no_repeat_of_the_time_around_it(truth, tmp_path):
     early, late, last = FROM_SERVERS[:150], FROM_SERVERS[150:300], FROM_SERVERS[300:]
 

@@ -110,19 +110,22 @@ def _involved(readings: Sequence[Reading], first_new: int) -> np.ndarray:
 def times_to_search(
     counted: Sequence[Reading], new: Sequence[Reading]
 ) -> Iterator[tuple[dict[str, Any], tuple[int, ...]]]:
-    """Each capture that others may be slices of, and the times of their marks."""
+    """Each capture whose marks cannot show an overlap with some others, and their marks' times."""
     for own_counted, own_new in _by_sensor(counted, new):
         readings = [*own_counted, *own_new]
         firsts, lasts = _ends(readings)
-        by_time = np.argsort(firsts)
+        is_new, by_time = np.arange(len(readings)) >= len(own_counted), np.argsort(firsts)
         starts, stops = np.searchsorted(firsts[by_time], [firsts + 1, lasts])
-        for outer in np.flatnonzero(starts < stops):
-            capture, inner = readings[outer].capture, by_time[starts[outer] : stops[outer]]
-            times = np.sort([firsts[outer], *(capture["mark_times"] or ()), lasts[outer]])
-            after = np.searchsorted(times, firsts[inner])
-            fits = (lasts[inner] < times[after]) & (np.maximum(inner, outer) >= len(own_counted))
-            fits &= times[after] - times[after - 1] < _LONGEST_UNMARKED_US
-            if wanted := [t for i in inner[fits] for t in readings[i].capture["mark_times"] or ()]:
+        for outer, (capture, *_) in enumerate(readings):
+            first, last, others = firsts[outer], lasts[outer], by_time[starts[outer] : stops[outer]]
+            if capture["mark_times"] is None:  # release 0.2.0 read it
+                others = np.flatnonzero(is_new & (firsts <= last) & (lasts >= first))
+            elif len(others):
+                times = np.sort([first, *capture["mark_times"], last])
+                after = np.searchsorted(times, firsts[others])
+                fits = (lasts[others] < times[after]) & (is_new[others] | is_new[outer])
+                others = others[fits & (times[after] - times[after - 1] < _LONGEST_UNMARKED_US)]
+            if wanted := [t for i in others for t in readings[i].capture["mark_times"] or ()]:
                 yield capture, tuple(wanted)
 
 

@@ -3,9 +3,13 @@
 from datetime import UTC, date, datetime
 from pathlib import Path
 
+from flowdrift.capture.accounts import refusal
+from flowdrift.capture.files import list_files
+from flowdrift.capture.intake import read_heads
+from flowdrift.settings.capture import Source
 from flowdrift.stages.ingest import lookups
 from flowdrift.tables.labels import LABELS
-from flowdrift.tables.traffic import CAPTURE_QUALITY, CAPTURES, FLOWS, FUTURE_FLOWS
+from flowdrift.tables.traffic import CAPTURE_FILES, CAPTURE_QUALITY, CAPTURES, FLOWS, FUTURE_FLOWS
 from flowdrift.warehouse.staleness import retirement_stage
 from tests.capture import wire
 from tests.capture.wire import HOUR, MIDNIGHT, SECOND, Talk, lookup, pcap, tls
@@ -111,3 +115,23 @@ def test_a_damaged_file_stops_no_ingest_and_its_captures_restore_it(spark, conte
     ]
     assert context.warehouse.read(CAPTURES)["state"].to_pylist() == ["read"] * 3
     assert run(context, folder, hidden).idle
+
+
+def test_a_sound_copy_that_release_0_2_refused_is_taken(spark, context, tmp_path):
+    folder = wire.write_files(tmp_path / "in", pcap(tls().packets))
+    ((file, head),) = read_heads(list_files([Source(path=str(folder))])).items()
+    context.warehouse.append(
+        CAPTURES, [refusal(file, head, "a damaged copy, bad.pcap, has been read")]
+    )
+    seen = {
+        "sensor": file.sensor,
+        "path": file.path,
+        "file_bytes": file.size,
+        "modified": file.modified,
+    }
+    context.warehouse.append(CAPTURE_FILES, [seen | {"capture_id": head.capture_id}])
+
+    outcome = run(context, folder)
+
+    assert (outcome.exit_status, [flow["packets"] for flow in flows_of(context)]) == (0, [11])
+    assert context.warehouse.read(CAPTURES)["state"].to_pylist() == ["read"]

@@ -87,6 +87,7 @@ def test_every_form_and_real_capture_is_ingested(spark, shared, context, tmp_pat
         name: [sign for sign in (*signs, "packets_skipped") if quality[name][sign]]
         for name in ("ip_in_ipv4", "snaplen_96", "client_side_only", "tcp_gap", "other_protocols")
     }
+    assert (quality["gro"]["merged_flows"], quality["pcap_us"]["merged_flows"]) == (4, 0)
     assert list(shown.values()) == [
         ["no_start_flows"],  # the forms' UDP on port 443 looks like QUIC met midway
         ["truncated_packets", "no_start_flows"],

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from flowdrift.capture.accounts import Capture
 from flowdrift.capture.files import CaptureFile, list_files, no_captures_error, require_sources
 from flowdrift.capture.heads import Head
 from flowdrift.capture.intake import Heads, Intake, read_heads
@@ -33,11 +34,12 @@ def run(context: Context, sources: Iterable[Source], *, settled_only: bool = Fal
     lookups.forget(warehouse)
     unchanged = known.unchanged_files(warehouse, files)
     heads = read_heads([file for file in files if file not in unchanged])
-    restored = None if settled_only else _restore(context, unchanged, heads)
+    related = known.related_captures(warehouse, heads)
+    if restored := None if settled_only else _restore(context, unchanged, heads, related):
+        related = known.related_captures(warehouse, heads)
 
     settling = timedelta(minutes=context.settings.ingest.settle_minutes)
     unsettled_after = datetime.now(UTC) - settling if settled_only else None
-    related = known.related_captures(warehouse, heads)
     intake = Intake(heads, related, unsettled_after, partial(known.captures_between, warehouse))
     if not (settled_only or intake.unread or intake.captures or _repeated(intake, unchanged)):
         raise no_captures_error(sources)
@@ -80,10 +82,9 @@ def _store(context: Context, metering: Metering, damaged: Iterable[StoredFile] =
 
 
 def _restore(
-    context: Context, unchanged: dict[CaptureFile, str | None], heads: Heads
+    context: Context, unchanged: dict[CaptureFile, str | None], heads: Heads, related: list[Capture]
 ) -> Outcome | None:
     """Only when asked, since it also brings back subscribers who were erased."""
-    related = known.related_captures(context.warehouse, heads)
     beginnings = {(c["sensor"], *c["head_digests"][:1]): c["capture_id"] for c in related}
     given = unchanged | {
         file: beginnings.get((file.sensor, *head.digests[:1]))

@@ -15,6 +15,9 @@ from flowdrift.settings.capture import Source
 from flowdrift.tables.traffic import CAPTURE_FILES, CAPTURES
 from flowdrift.warehouse.store import Warehouse
 
+# Release 0.2.0 recorded a sound copy of a damaged capture so, and did not read it.
+_IS_REFUSED_COPY = pc.starts_with(pc.coalesce(pc.field("problem"), ""), "a damaged copy, ")
+
 
 def outdated_placeholders(warehouse: Warehouse, sources: list[Source], heads: Heads) -> set[str]:
     """Rows with no packets, of files that now hold something else or are being tried again."""
@@ -38,8 +41,10 @@ def unchanged_files(
     """Files with the path, size and time that an earlier run saw. They are not opened."""
     listed = {(file.sensor, file.path, file.size, file.modified): file for file in files}
     paths = pa.array([file.path for file in files], pa.string())
+    refused = warehouse.read(CAPTURES, ["capture_id"], where=_IS_REFUSED_COPY)["capture_id"]
+    wanted = pc.field("path").isin(paths) & ~pc.field("capture_id").isin(refused.combine_chunks())
     unchanged = {}
-    for row in warehouse.read(CAPTURE_FILES, where=pc.field("path").isin(paths)).to_pylist():
+    for row in warehouse.read(CAPTURE_FILES, where=wanted).to_pylist():
         file = listed.get((row["sensor"], row["path"], row["file_bytes"], row["modified"]))
         if file and (row["capture_id"] or not file.must_be_capture):
             unchanged[file] = row["capture_id"]
@@ -57,7 +62,8 @@ def related_captures(warehouse: Warehouse, heads: Heads) -> list[Capture]:
         digests = batch["head_digests"]
         rows = pc.list_parent_indices(digests).filter(pc.is_in(digests.flatten(), openings))
         ids += batch["capture_id"].take(rows).to_pylist()
-    return captures_by_id(warehouse, ids)
+    wanted = pc.field("capture_id").isin(pa.array(ids, pa.string()))
+    return warehouse.read(CAPTURES, where=wanted & ~_IS_REFUSED_COPY).to_pylist()
 
 
 def captures_by_id(

@@ -1,6 +1,6 @@
 """Which stored flows new packets may belong to, and which files hold them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from urllib.parse import unquote
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.capture.files import to_time
+from flowdrift.capture.files import to_microseconds, to_time
 from flowdrift.capture.pieces import Span, widened
 from flowdrift.files.location import Location
 from flowdrift.tables.traffic import FLOWS
@@ -29,6 +29,10 @@ class StoredFile:
     first: datetime
     last: datetime
     """No packet of its flows lies outside these times."""
+
+    def meets(self, spans: Iterable[Span]) -> bool:
+        start, end = to_microseconds(self.first), to_microseconds(self.last)
+        return any(start <= last and first <= end for first, last in spans)
 
 
 def stored_files(warehouse: Warehouse, days: Collection[date] | None = None) -> list[StoredFile]:
@@ -64,11 +68,7 @@ class Reach:
             for first, last in times
             for day in _days_near(first - _LONGEST_FLOW, last + _LONGEST_FLOW)
         }
-        return [
-            file
-            for file in stored_files(warehouse, days)
-            if any(file.first <= last and first <= file.last for first, last in times)
-        ]
+        return [file for file in stored_files(warehouse, days) if file.meets(spans)]
 
     def holds(self, flows: pa.RecordBatch) -> np.ndarray:
         start, end = (

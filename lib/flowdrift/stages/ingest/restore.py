@@ -3,7 +3,7 @@
 The captures are read at a rank above that of stored flows, so those that survive gain nothing.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,16 +14,17 @@ from flowdrift.capture.heads import Head
 from flowdrift.capture.intake import Heads, read_heads
 from flowdrift.capture.metering import Metering, RunTasks
 from flowdrift.capture.overlaps import Reading, rank_overlaps
-from flowdrift.capture.pieces import Piece, Ranking, task_size
+from flowdrift.capture.pieces import Piece, Ranking, task_size, widened
 from flowdrift.settings.capture import Source
 from flowdrift.stages.context import Context
-from flowdrift.stages.ingest.known import captures_between, captures_by_id
+from flowdrift.stages.ingest.known import captures_between
 from flowdrift.stages.ingest.reach import StoredFile, stored_files
-from flowdrift.tables.traffic import CAPTURE_FILES, FLOWS
+from flowdrift.tables.traffic import CAPTURE_FILES, CAPTURES, FLOWS
 from flowdrift.warehouse import damage
 from flowdrift.warehouse.store import Warehouse
 
 _RANK = 1
+_NEAR_US = 1_000_000
 _LOSS = "some of its flows were in a damaged file of `flows`; ingest it again to restore them"
 
 
@@ -82,15 +83,20 @@ def plan(
 ) -> Restoration | None:
     """If any of the captures that the user gave has lost flows. `given` has their ids."""
     warehouse = context.warehouse
-    offered = captures_by_id(warehouse, [name for name in given.values() if name])
-    offered = [capture for capture in offered if capture["packets_in_flows"]]
-    if not offered:
+    is_given = pc.field("capture_id").isin(pa.array(given.values(), pa.string()))
+    is_given &= pc.field("packets_in_flows") > 0
+    times = warehouse.read(CAPTURES, ["first_packet", "last_packet"], where=is_given)
+    if not times.num_rows:
         return None
-    files = [file for file in stored_files(warehouse) if _feeds(offered, file)]
+    spans = widened(
+        zip(*(ends.cast(pa.int64()).to_pylist() for ends in times.columns), strict=True), _NEAR_US
+    )
+    files = [file for file in stored_files(warehouse) if file.meets(spans)]
     found = damage.find(warehouse, FLOWS, {file.day for file in files})
     paths = {file.path for file in (*found, *damage.known(warehouse, context.ledger))}
     damaged = [file for file in files if file.path in paths]
-    needed = {capture["capture_id"]: capture for capture in offered if capture["state"] == LOST}
+    lost = warehouse.read(CAPTURES, where=is_given & (pc.field("state") == LOST))
+    needed = {capture["capture_id"]: capture for capture in lost.to_pylist()}
     for file in damaged:
         needed |= {c["capture_id"]: c for c in captures_between(warehouse, file.first, file.last)}
     if not needed:
@@ -98,10 +104,6 @@ def plan(
     at_hand = [file for file, name in given.items() if name in needed]
     heads = read_heads([*_where_last_seen(warehouse, needed), *at_hand]) | heads
     return Restoration(damaged, list(needed.values()), heads)
-
-
-def _feeds(captures: Iterable[Capture], file: StoredFile) -> bool:
-    return any(c["first_packet"] <= file.last and file.first <= c["last_packet"] for c in captures)
 
 
 def _where_last_seen(warehouse: Warehouse, ids: Collection[str]) -> list[CaptureFile]:
