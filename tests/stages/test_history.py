@@ -11,7 +11,7 @@ from flowdrift.stages.context import DayRange
 from flowdrift.stages.infer import infer
 from flowdrift.stages.operate import maintain
 from flowdrift.synthetic.traffic import UPDATED_APPS
-from flowdrift.tables.classification import PREDICTIONS
+from flowdrift.tables.classification import ANSWERS, PREDICTIONS
 from flowdrift.tables.drift import DRIFT_WINDOWS
 from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse.deliveries import Deliveries
@@ -71,6 +71,7 @@ def test_a_retired_day_is_closed_even_to_flows_that_reach_the_table(judged):
     assert infer.run(context, DayRange()).idle
     assert drift_window.run(context, DayRange()).idle
     assert differing_tables(before, snapshot(context.settings.warehouse)) == ["flows"]
+    assert list(context.warehouse.rows_by_day(ANSWERS)) == [CALM, UPDATED]
 
 
 def test_no_odd_date_closes_the_open_drift(judged, cli):

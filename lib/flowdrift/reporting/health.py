@@ -46,6 +46,8 @@ class Health:
 
     newest_day: date | None
     closed_day: date
+    answered_day: date | None
+    """The newest delivered day that has answers in context."""
     silent_sensors: Mapping[str, date | None]
     """The last day of each; None if it has never delivered."""
     future_days: list[date]

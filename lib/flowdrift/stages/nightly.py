@@ -14,7 +14,7 @@ from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.infer import infer
 from flowdrift.stages.ingest import ingest
 from flowdrift.stages.label import label
-from flowdrift.stages.learn import evolve
+from flowdrift.stages.learn import evolve, train
 from flowdrift.stages.operate import announce, report, serving
 from flowdrift.stages.operate.health import NIGHTLY, examine
 from flowdrift.stages.outcome import Outcome
@@ -53,13 +53,13 @@ class _Night:
 
         self.step("label", lambda: around_damage(context, label.run, DayRange()))
         if context.registry.serving() is None:
-            self.step("train", lambda: around_damage(context, _first_model, to_learn))
+            self.step("train", lambda: _first_model(context, to_learn))
         if context.registry.serving() is not None:
             self.step("rollback", lambda: serving.finish_rollback(context))
             self.step("infer", lambda: infer.run(context, finished))
             self.step("drift-window", lambda: drift_window.run(context, finished))
             if len(self.failures) == failed_ingests:
-                self.step("evolve", lambda: around_damage(context, evolve.run, to_learn))
+                self.step("evolve", lambda: evolve.run(context, to_learn))
         return finished
 
     def _ingest(self, sources: tuple[Source, ...]) -> None:
@@ -92,8 +92,6 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
 def _first_model(context: Context, closed: DayRange) -> Outcome:
     waiting = "No model yet: there are no labels on a finished day. See `flowdrift label --help`."
     if any(day in closed for day in context.warehouse.rows_by_day(LABELS)):
-        from flowdrift.stages.learn import train
-
         try:
             return train.run(context, closed)
         except MissingInputError as too_few:

@@ -7,7 +7,7 @@ later stages still see a change, and redo those days.
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -50,9 +50,6 @@ class Run:
 
     def as_row(self) -> dict[str, Any]:
         return vars(self) | {"counts": json.dumps(self.counts)}
-
-    def __getitem__(self, column: str) -> Any:  # TRANSITIONAL
-        return self.as_row()[column]
 
 
 @dataclass
@@ -97,34 +94,27 @@ class Ledger:
         runs = (self._changed.get((table.name, day)) for table in tables)
         return max((run.run_id for run in runs if run), default=0)
 
-    def revision(self, day: Day, *tables: Table) -> str:  # TRANSITIONAL
-        return " ".join(f"{t.name}@{self.changed_in(day, t)}" for t in tables)
-
-    def is_current(self, stage: str, day: Day, inputs: str) -> bool:  # TRANSITIONAL
-        run = self.latest(stage, day)
-        if run and stage == "label" and run.inputs.startswith("{"):
-            seen = json.loads(run.inputs)["facts"]["rules_version"]
-            return seen in inputs and int(inputs.split()[0][6:]) < run.run_id
-        return run is not None and run.is_done and run.inputs == inputs
-
     @contextmanager
     def attempt(
         self,
         stage: str,
         days: Iterable[Day],
         changes: Changes = (),
-        inputs: Callable[[Day], str] = lambda _: "{}",
+        inputs: str = "{}",
     ) -> Iterator[Attempt]:
         """Record a stage's work on some days. Work that can go stale uses `Staleness.attempt`."""
-        if isinstance(days, Mapping) and all(isinstance(v, str) for v in days.values()):
-            inputs = days.__getitem__  # TRANSITIONAL
         run_id, now = self.runs[-1].run_id + 1 if self.runs else 1, datetime.now(UTC)
-        runs = []
-        for day in days:
-            tables = changes[day] if isinstance(changes, Mapping) else changes  # type: ignore[index]
-            names = [table.name for table in tables]
-            shared: dict[str, Any] = {"run_id": run_id, "stage": stage, "started_at": now}
-            runs.append(Run(**shared, day=day, inputs=inputs(day), changes=names))
+        runs = [
+            Run(
+                run_id=run_id,
+                stage=stage,
+                day=day,
+                inputs=inputs,
+                changes=[table.name for table in _changes_on(day, changes)],
+                started_at=now,
+            )
+            for day in days
+        ]
         self._remember(runs)
         self.save()
         attempt = Attempt(defaultdict(dict), [])
@@ -160,3 +150,9 @@ class Ledger:
     def save(self) -> None:
         # One small file, rewritten: appending would leave thousands to open after a year.
         self._warehouse.replace(RUNS, (run.as_row() for run in self.runs))
+
+
+def _changes_on(day: Day, changes: Changes) -> Sequence[Table]:
+    if isinstance(changes, Mapping):
+        return changes[day] if day else ()
+    return changes

@@ -76,8 +76,7 @@ class Staleness:
     def attempt(
         self, stage: str, days: Iterable[Day], basis: Basis, changes: Changes = ()
     ) -> AbstractContextManager[Attempt]:
-        stored = self._inputs(basis).as_json()
-        return self._ledger.attempt(stage, days, changes, lambda _: stored)
+        return self._ledger.attempt(stage, days, changes, self._inputs(basis).as_json())
 
     def fact(self, stage: str, day: Day, name: str) -> Any:
         """A fact of the stage's last attempt, whether it finished or not; None if it has none."""

@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from flowdrift.reporting.html.data import QueryRow
 
 CONFIDENCE, ACCURACY, PROMOTION, OTHER = "#0072b2", "#009e73", "#7a4fa3", "#c9ced6"
-RULES = "#8a93a3"
+RULES, PRECISION = "#8a93a3", "#d55e00"
 APP_COLOURS = (
     "#0072b2",
     "#e69f00",
@@ -31,8 +31,11 @@ APP_COLOURS = (
 _STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "flowdrift", "font.size": 9}
 
 
-def confidence_chart(days: list[date], health: list[QueryRow], promotions: Sequence[date]) -> str:
-    by_day = {row["day"]: row for row in health}
+def confidence_chart(days: list[date], rows: list[QueryRow], promotions: Sequence[date]) -> str:
+    """`rows` are those of model_health and of answer_accuracy."""
+    by_day: dict[date, QueryRow] = {}
+    for row in rows:
+        by_day.setdefault(row["day"], {}).update(row)
 
     def series(column: str) -> np.ndarray:
         return np.array([by_day.get(day, {}).get(column) for day in days], float)
@@ -45,10 +48,11 @@ def confidence_chart(days: list[date], health: list[QueryRow], promotions: Seque
     }
     axes.plot(x, series("mean_confidence"), color=CONFIDENCE, **dots)
     axes.plot(x, series("rule_agreement"), color=RULES, **dots)
-    axes.plot(x, series("accuracy"), color=ACCURACY, **dots)
     width = min(10, 700 / len(days))
-    low, high = series("accuracy_low"), series("accuracy_high")
-    axes.vlines(x, low, high, color=ACCURACY, alpha=0.2, linewidth=width)
+    for name, colour in (("accuracy", ACCURACY), ("precision", PRECISION)):
+        axes.plot(x, series(name), color=colour, **dots)
+        low, high = series(f"{name}_low"), series(f"{name}_high")
+        axes.vlines(x, low, high, color=colour, alpha=0.2, linewidth=width)
     for day in promotions:  # a promotion happens in the night after its day
         night = np.datetime64(day) + np.timedelta64(11, "h")
         axes.axvline(date2num(night), color=PROMOTION, linestyle="--", linewidth=1)

@@ -8,6 +8,8 @@ from typing import Any
 
 from flowdrift.policy.calendar import latest_possible_day
 from flowdrift.policy.drift.state import DRIFTED, State
+from flowdrift.reporting import accuracy
+from flowdrift.reporting.health import Health
 from flowdrift.reporting.html.attention import RECENT_DAYS
 from flowdrift.reporting.query import query
 from flowdrift.tables.drift import SENSOR_COUNTS
@@ -54,6 +56,8 @@ class ReportData:
     heat: list[HeatRow]
     """The whole model, then the classes, those in the worst state first."""
     health: list[QueryRow]
+    answers: list[QueryRow]
+    answers_in_words: str | None
     traffic: list[QueryRow]
     sensors: list[QueryRow]
     models: list[QueryRow]
@@ -62,10 +66,10 @@ class ReportData:
     gaps: list[QueryRow]
 
 
-def read_report_data(warehouse: Warehouse, newest_day: date | None) -> ReportData:
-    """A stray date after `newest_day`, or long before it, does not move the days shown."""
+def read_report_data(warehouse: Warehouse, health: Health) -> ReportData:
+    """A stray date after the newest delivered day, or long before it, does not move the days shown."""
     known = warehouse.rows_by_day(SENSOR_COUNTS) or warehouse.rows_by_day(FLOWS)
-    last = max((day for day in known if day <= (newest_day or date.min)), default=date.min)
+    last = max((day for day in known if day <= (health.newest_day or date.min)), default=date.min)
     ages = [age for day in known if 0 <= (age := (last - day).days) < DAYS_SHOWN]
     days = [last - timedelta(days=n) for n in reversed(range(max(ages, default=-1) + 1))]
     recent = days[-RECENT_DAYS:]
@@ -87,6 +91,8 @@ def read_report_data(warehouse: Warehouse, newest_day: date | None) -> ReportDat
         days=days,
         heat=_heat_rows(verdicts, days),
         health=rows("FROM model_health ORDER BY day"),
+        answers=rows("FROM answer_accuracy ORDER BY day"),
+        answers_in_words=health.answered_day and accuracy.sentence(warehouse, health.answered_day),
         traffic=rows("""
             SELECT label, list(day ORDER BY day) AS days, list(flows ORDER BY day) AS flows
             FROM (

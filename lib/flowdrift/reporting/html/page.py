@@ -44,7 +44,7 @@ def render_report(data: ReportData, notices: list[Notice], registry: Registry) -
         apps=apps,
         traffic_chart=traffic,
         confidence_chart=data.health
-        and charts.confidence_chart(data.days, data.health, promotions),
+        and charts.confidence_chart(data.days, data.health + data.answers, promotions),
         faults={(row["day"], sensor) for row in data.health for sensor in row["faulty_sensors"]},
         recent_days=min(RECENT_DAYS, len(data.days)),
         colours=charts,

@@ -13,6 +13,7 @@ from flowdrift.stages.context import Context
 from flowdrift.stages.infer import infer
 from flowdrift.stages.label import label
 from flowdrift.stages.operate import serving
+from flowdrift.tables.classification import ANSWER_COUNTS
 from flowdrift.tables.learning import EVALUATIONS
 from flowdrift.tables.traffic import CAPTURES
 from flowdrift.warehouse import damage
@@ -47,6 +48,8 @@ def examine(context: Context, now: datetime | None = None) -> Health:
         drift = read_open_drift(warehouse, model.model_id)
         if drift.day is None and change.previous_id:
             replaced_drift = read_open_drift(warehouse, change.previous_id)
+    delivered = deliveries.newest_day or date.min
+    answered = (day for day in warehouse.rows_by_day(ANSWER_COUNTS) if day <= delivered)
     return Health(
         serving=model,
         weights_problem=_weights_problem(context),
@@ -63,6 +66,7 @@ def examine(context: Context, now: datetime | None = None) -> Health:
         stale_days={stage: days for stage, days in stale.items() if days},
         newest_day=deliveries.newest_day,
         closed_day=closed_day,
+        answered_day=max(answered, default=None),
         silent_sensors=_silent_sensors(context, deliveries, closed_day),
         future_days=sorted(day for day in deliveries.flows if day > latest_possible_day()),
         damaged_captures=_damaged_captures(context),

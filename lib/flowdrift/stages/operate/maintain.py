@@ -13,9 +13,11 @@ from flowdrift.stages.context import Context
 from flowdrift.stages.ingest.journal import recover
 from flowdrift.stages.outcome import Outcome, counted
 from flowdrift.tables import ALL_TABLES
+from flowdrift.tables.classification import ANSWERS, PREDICTIONS
 from flowdrift.tables.declaration import Table
 from flowdrift.tables.history import RUNS
 from flowdrift.tables.learning import SILVER_SAMPLES
+from flowdrift.tables.traffic import FLOWS
 from flowdrift.warehouse import commits, damage
 from flowdrift.warehouse.staleness import retirement_stage
 from flowdrift.warehouse.store import sql_text
@@ -41,6 +43,9 @@ def check_retention(keep_days: Mapping[str, int]) -> None:
 def run(context: Context, now: datetime | None = None) -> Outcome:
     keep_days = context.settings.maintain.keep_days
     check_retention(keep_days)
+    # Answers are of no use without their flows, and must not outlast predictions unasked.
+    if followed := [keep_days[t.name] for t in (FLOWS, PREDICTIONS) if t.name in keep_days]:
+        keep_days = {ANSWERS.name: min(followed)} | keep_days
     yesterday = last_closed_day(now or datetime.now(UTC), context.warehouse.time_zone, 0)
     recover(context)
     rows: list[dict[str, Any]] = []

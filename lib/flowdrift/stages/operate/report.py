@@ -35,7 +35,7 @@ def _write(context: Context, health: Health, page: Location) -> Outcome:
     from flowdrift.reporting.html.data import read_report_data
     from flowdrift.reporting.html.page import render_report
 
-    data = read_report_data(context.warehouse, health.newest_day)
+    data = read_report_data(context.warehouse, health)
     notices = needs_attention(health, data.gaps)
     html = render_report(data, notices, context.registry)
     page.write_bytes(html.encode() + _stamp(context, health))

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from datetime import date, datetime
 
 from flowdrift.errors import ExitStatus
+from flowdrift.reporting import accuracy
 from flowdrift.reporting.health import Health
 from flowdrift.stages.context import Context
 from flowdrift.stages.operate.health import examine
@@ -24,6 +25,8 @@ def run(context: Context, now: datetime | None = None) -> Outcome:
         and f"{len(health.damaged_captures):,} damaged or refused",
         "Drift": _drift(health),
     }
+    if health.answered_day and (told := accuracy.sentence(context.warehouse, health.answered_day)):
+        lines["Answers"] = told
     if health.past_repair:
         lines["Needs labels"] = ", ".join(health.past_repair) + "; see `flowdrift label --queue`"
     if health.waiting:
