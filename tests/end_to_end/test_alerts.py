@@ -137,6 +137,12 @@ def test_damaged_serving_weights_fail_status_and_are_alerted(nights, webhook, cl
     assert "damaged_weights" in [alert["event"] for alert in webhook.alerts]
 
 
+def test_status_and_the_report_say_which_flows_their_figures_cover(nights, cli):
+    told = f"On {SCENARIO.days[-1]} the model answered"
+    assert told in cli("status").out
+    assert told in (nights / "report.html").read_text()
+
+
 def test_logs_are_json_lines_on_request(nights, cli, monkeypatch):
     monkeypatch.setenv("FLOWDRIFT_LOG", "json")
     entries = [json.loads(line) for line in cli("nightly").err.splitlines()]

@@ -13,7 +13,7 @@ from flowdrift.stages.operate import maintain
 from flowdrift.synthetic.traffic import UPDATED_APPS
 from flowdrift.tables.classification import ANSWERS, PREDICTIONS
 from flowdrift.tables.drift import DRIFT_WINDOWS
-from flowdrift.tables.traffic import FLOWS
+from flowdrift.tables.traffic import FLOWS, FUTURE_FLOWS
 from flowdrift.warehouse.deliveries import Deliveries
 from flowdrift.warehouse.drift import read_open_drift
 from tests.snapshots import differing_tables, snapshot
@@ -72,6 +72,15 @@ def test_a_retired_day_is_closed_even_to_flows_that_reach_the_table(judged):
     assert drift_window.run(context, DayRange()).idle
     assert differing_tables(before, snapshot(context.settings.warehouse)) == ["flows"]
     assert list(context.warehouse.rows_by_day(ANSWERS)) == [CALM, UPDATED]
+
+
+def test_flows_from_the_future_are_retired_by_the_age_of_their_files(context):
+    context.warehouse.append(FUTURE_FLOWS, moved(date(2099, 1, 1), 2))
+    context = opened(context.settings.warehouse, maintain={"keep_days": {"flows": 30}})
+
+    for days_later, kept in ((29, 2), (32, 0)):
+        maintain.run(context, now=datetime.now(UTC) + timedelta(days_later))
+        assert context.warehouse.read(FUTURE_FLOWS).num_rows == kept
 
 
 def test_no_odd_date_closes_the_open_drift(judged, cli):

@@ -2,6 +2,7 @@ import pyarrow as pa
 import pytest
 
 from flowdrift.backtest.detectors.counts import confidence_counts, evidence_counts
+from flowdrift.policy.drift.capture_fault import moved_counter
 from flowdrift.policy.drift.days import Judge
 from flowdrift.policy.drift.state import open_drift
 from flowdrift.settings.drift import DriftSettings, InferSettings
@@ -50,6 +51,13 @@ def test_a_shift_of_all_classes_together_with_a_counter_is_a_fault_and_no_drift(
     assert sign in rows[None]["reason"]
     drift = open_drift(rows.values(), faults=rows.values())
     assert drift.fault_today and not drift.classes and not drift.model_drifted
+
+
+def test_merged_segments_are_a_sign_only_where_their_usual_share_is_known():
+    now = SOUND | {"merged_flows": 3000}
+
+    assert "merged segments" in moved_counter(now, SOUND | {"merged_flows": 0})
+    assert moved_counter(now, SOUND) is None
 
 
 def test_the_same_shift_with_sound_counters_is_drift():

@@ -28,12 +28,15 @@ class _Sign:
     whole: str
     rise: float | None
     """The least rise of the share that counts. None for a share whose collapse is the sign."""
+    may_be_unknown: bool = False
+    """Older days lack the counter, and then nothing is known of its usual share."""
 
 
 _SIGNS = (
     _Sign("packets cut by a snap length", "truncated_packets", "packets", 0.05),
     _Sign("flows seen in one direction only", "one_direction_flows", "payload_flows", 0.1),
     _Sign("flows with lost segments", "lossy_flows", "payload_flows", 0.1),
+    _Sign("flows with merged segments", "merged_flows", "payload_flows", 0.1, may_be_unknown=True),
     _Sign("packets that joined no flow", "packets_skipped", "packets_read", 0.1),
     _Sign("flows whose start was missed", "no_start_flows", "flows", 0.1),
     _Sign("flows with payload one way only", "one_way_flows", "scored_flows", 0.2),
@@ -72,7 +75,7 @@ def add_up(rows: Iterable[Mapping[str, Any]]) -> Counters:
 def moved_counter(now: Counters, usual: Counters) -> str | None:
     """In words, the first counter that is far from its usual share."""
     for sign in _SIGNS:
-        if now.get(sign.whole, 0) < _MIN_COUNT:
+        if now.get(sign.whole, 0) < _MIN_COUNT or (sign.may_be_unknown and sign.part not in usual):
             continue
         share = now.get(sign.part, 0) / now[sign.whole]
         before = usual.get(sign.part, 0) / max(usual.get(sign.whole, 0), 1)

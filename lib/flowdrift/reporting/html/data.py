@@ -67,7 +67,7 @@ class ReportData:
 
 
 def read_report_data(warehouse: Warehouse, health: Health) -> ReportData:
-    """A stray date after the newest delivered day, or long before it, does not move the days shown."""
+    """A stray date after the newest delivered day, or long before it, is not shown."""
     known = warehouse.rows_by_day(SENSOR_COUNTS) or warehouse.rows_by_day(FLOWS)
     last = max((day for day in known if day <= (health.newest_day or date.min)), default=date.min)
     ages = [age for day in known if 0 <= (age := (last - day).days) < DAYS_SHOWN]

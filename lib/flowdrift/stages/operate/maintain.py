@@ -17,10 +17,10 @@ from flowdrift.tables.classification import ANSWERS, PREDICTIONS
 from flowdrift.tables.declaration import Table
 from flowdrift.tables.history import RUNS
 from flowdrift.tables.learning import SILVER_SAMPLES
-from flowdrift.tables.traffic import FLOWS
+from flowdrift.tables.traffic import FLOWS, FUTURE_FLOWS
 from flowdrift.warehouse import commits, damage
 from flowdrift.warehouse.staleness import retirement_stage
-from flowdrift.warehouse.store import sql_text
+from flowdrift.warehouse.store import on_days, sql_text
 
 STAGE = "maintain"
 RETIRABLE = {
@@ -28,6 +28,8 @@ RETIRABLE = {
     for table in ALL_TABLES
     if "day" in table.partition_by or table in (SILVER_SAMPLES, RUNS)
 }
+# Unless it is named itself, each of these is kept no longer than those.
+_FOLLOWS = {ANSWERS: (FLOWS, PREDICTIONS), FUTURE_FLOWS: (FLOWS,)}
 _SMALL_FILE_BYTES = 64 << 20
 
 
@@ -43,9 +45,9 @@ def check_retention(keep_days: Mapping[str, int]) -> None:
 def run(context: Context, now: datetime | None = None) -> Outcome:
     keep_days = context.settings.maintain.keep_days
     check_retention(keep_days)
-    # Answers are of no use without their flows, and must not outlast predictions unasked.
-    if followed := [keep_days[t.name] for t in (FLOWS, PREDICTIONS) if t.name in keep_days]:
-        keep_days = {ANSWERS.name: min(followed)} | keep_days
+    for table, leaders in _FOLLOWS.items():
+        if limits := [keep_days[leader.name] for leader in leaders if leader.name in keep_days]:
+            keep_days = {table.name: min(limits)} | keep_days
     yesterday = last_closed_day(now or datetime.now(UTC), context.warehouse.time_zone, 0)
     recover(context)
     rows: list[dict[str, Any]] = []
@@ -96,6 +98,12 @@ def _retire(context: Context, table: Table, oldest_kept: date) -> int:
         }
         if old := {model.sample_set for model in registry.models.values()} - kept:
             warehouse.delete(table, f"sample_set IN ({', '.join(map(sql_text, sorted(old)))})")
+    elif table is FUTURE_FLOWS:
+        # Their dates are wrong, so their age is that of their files.
+        files = warehouse.files(table, "partition.day", "modification_time")
+        ages = {day: datetime.fromtimestamp(ms / 1000, UTC).date() for day, ms in sorted(files)}
+        if old_days := [day for day, written in ages.items() if written < oldest_kept]:
+            warehouse.delete(table, on_days(old_days))
     else:
         days = {day: n for day, n in warehouse.rows_by_day(table).items() if day < oldest_kept}
         if days:
