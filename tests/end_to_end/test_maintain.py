@@ -22,4 +22,9 @@ def test_retention_drops_only_the_old_days_of_the_named_tables(nights, configure
     maintain.run(Context(load_settings(tmp_path / "settings.toml"), warehouse), now=last_morning)
     assert list(warehouse.rows_by_day(FLOWS)) == SCENARIO.days[-2:]
     assert cli("nightly").status == 0
-    assert differing_tables(before, snapshot(nights)) == ["flows", "predictions", "silver_samples"]
+    assert differing_tables(before, snapshot(nights)) == [
+        "flows",
+        "predictions",
+        "answers",
+        "silver_samples",
+    ]

@@ -156,3 +156,20 @@ def test_a_damaged_file_is_named_and_the_other_days_go_on(judged, cli, harm):
     file.write_bytes(sound)
     assert cli("status", "--json").json["damaged_files"] == []
     assert cli("infer", "--json").json["days"][0]["day"] == str(CALM)
+
+
+def test_an_old_damaged_file_and_a_rule_edit_keep_no_new_day_from_being_scored(judged, cli):
+    [(_, _, location)] = judged.warehouse.files_of_days(FLOWS, [LEARNED])
+    file = Path(location.path)
+    file.write_bytes(truncate(file.read_bytes()))
+    add(judged, FLOWS, moved(NEXT, 400))
+    promote_another_model(judged)
+    Path("rules.csv").write_text("name,label\nchat.example,chat\n")
+    Path("settings.toml").write_text("[label]\nrules = 'rules.csv'\n[evolve]\nwhen = 'model'")
+
+    first, second = (cli("nightly", "--config", "settings.toml") for _ in range(2))
+
+    assert (first.status, first.out.count(f"{file} is damaged")) == (3, 1), first.out
+    assert "Traceback" not in first.err
+    assert NEXT in judged.warehouse.rows_by_day(DRIFT_WINDOWS)
+    assert (second.status, second.out) == (0, "Nothing was due.\n")

@@ -10,6 +10,7 @@ from chispa import assert_df_equality
 from flowdrift.backtest.detectors.counts import confidence_counts, evidence_counts
 from flowdrift.model.model import Model
 from flowdrift.model.scorer import Scorer
+from flowdrift.policy.learning.holdout import is_held_out
 from flowdrift.stages import drift_window
 from flowdrift.stages.context import DayRange
 from flowdrift.stages.infer import infer, sums, tasks
@@ -73,7 +74,9 @@ def test_the_stored_counts_are_those_that_the_backtest_makes_in_memory(judged):
 
     in_memory = {
         CONFIDENCE_COUNTS: confidence_counts(scored, settings.infer),
-        EVIDENCE_COUNTS: evidence_counts(scored, settings.drift, settings.infer).rows,
+        EVIDENCE_COUNTS: evidence_counts(
+            scored, settings.drift, settings.infer, judged.registry.serving().knows_background
+        ).rows,
     }
 
     for table, rows in in_memory.items():
@@ -116,7 +119,8 @@ def test_running_again_changes_no_table_and_with_nothing_due_starts_no_spark(jud
 def test_new_labels_are_counted_without_scoring_and_the_queues_are_left_out(judged):
     flows = [flow for flow in flows_of(CALM) if not flow["unscorable"]]
     add(judged, LABELS, labels_of(flows[:400], "gold"))
-    add(judged, LABELS, labels_of(flows[300:700], "analyst", from_queue=True, label="maps"))
+    hard = [flow for flow in flows[300:700] if not is_held_out(flow["client"])]
+    add(judged, LABELS, labels_of(hard, "analyst", from_queue=True, label="maps"))
     promote_another_model(judged)
     version = judged.warehouse.delta(PREDICTIONS).version()
 

@@ -92,7 +92,9 @@ def read_report_data(warehouse: Warehouse, health: Health) -> ReportData:
         heat=_heat_rows(verdicts, days),
         health=rows("FROM model_health ORDER BY day"),
         answers=rows("FROM answer_accuracy ORDER BY day"),
-        answers_in_words=health.answered_day and accuracy.sentence(warehouse, health.answered_day),
+        answers_in_words=accuracy.sentence(warehouse, day)
+        if (day := health.answered_day)
+        else None,
         traffic=rows("""
             SELECT label, list(day ORDER BY day) AS days, list(flows ORDER BY day) AS flows
             FROM (
