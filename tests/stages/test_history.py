@@ -74,13 +74,14 @@ def test_a_retired_day_is_closed_even_to_flows_that_reach_the_table(judged):
     assert list(context.warehouse.rows_by_day(ANSWERS)) == [CALM, UPDATED]
 
 
-def test_flows_from_the_future_are_retired_by_the_age_of_their_files(context):
-    context.warehouse.append(FUTURE_FLOWS, moved(date(2099, 1, 1), 2))
+@pytest.mark.parametrize("table", [FUTURE_FLOWS, FLOWS], ids=lambda table: table.name)
+def test_flows_from_the_future_are_retired_by_the_age_of_their_files(context, table):
+    context.warehouse.append(table, moved(date(2099, 1, 1), 2))
     context = opened(context.settings.warehouse, maintain={"keep_days": {"flows": 30}})
 
     for days_later, kept in ((29, 2), (32, 0)):
         maintain.run(context, now=datetime.now(UTC) + timedelta(days_later))
-        assert context.warehouse.read(FUTURE_FLOWS).num_rows == kept
+        assert context.warehouse.read(table).num_rows == kept
 
 
 def test_no_odd_date_closes_the_open_drift(judged, cli):

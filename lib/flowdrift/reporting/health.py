@@ -22,6 +22,7 @@ class Trouble:
     event: str
     text: str
     details: Sequence[str] = ()
+    level: str = "severe"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,4 +95,4 @@ class Health:
         if self.future_days:
             days = ", ".join(map(str, self.future_days[:_NAMED]))
             text = f"Flows dated in the future are stored, and ignored: {days}."
-            yield Trouble("future_flows", f"{text} Check the sensors' clocks.")
+            yield Trouble("future_flows", f"{text} Check the sensors' clocks.", level="mild")

@@ -21,7 +21,7 @@ class Notice:
 
 def needs_attention(health: Health, gaps: Sequence[Mapping[str, Any]]) -> list[Notice]:
     notices = [*_run_notices(health)]
-    notices += (Notice("severe", trouble.text, trouble.details) for trouble in health.troubles())
+    notices += (Notice(t.level, t.text, t.details) for t in health.troubles())
     recent = health.newest_day - timedelta(RECENT_DAYS - 1) if health.newest_day else date.min
     if health.newest_day is None:
         notices.append(Notice("mild", "There are no flows yet. Run flowdrift ingest or import."))

@@ -15,7 +15,7 @@ from flowdrift.stages.label import label
 from flowdrift.stages.operate import serving
 from flowdrift.tables.classification import ANSWER_COUNTS
 from flowdrift.tables.learning import EVALUATIONS
-from flowdrift.tables.traffic import CAPTURES
+from flowdrift.tables.traffic import CAPTURES, FLOWS
 from flowdrift.warehouse import damage
 from flowdrift.warehouse.deliveries import Deliveries
 from flowdrift.warehouse.drift import read_open_drift
@@ -68,7 +68,7 @@ def examine(context: Context, now: datetime | None = None) -> Health:
         closed_day=closed_day,
         answered_day=max(answered, default=None),
         silent_sensors=_silent_sensors(context, deliveries, closed_day),
-        future_days=sorted(day for day in deliveries.flows if day > latest_possible_day()),
+        future_days=[day for day in warehouse.rows_by_day(FLOWS) if day > latest_possible_day()],
         damaged_captures=_damaged_captures(context),
         damaged_files=damage.known(warehouse, ledger),
         drift=drift,

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowdrift.errors import ExitStatus, SettingsError
 from flowdrift.failures import data_files_named
-from flowdrift.policy.calendar import last_closed_day
+from flowdrift.policy.calendar import last_closed_day, latest_possible_day
 from flowdrift.stages.context import Context
 from flowdrift.stages.ingest.journal import recover
 from flowdrift.stages.outcome import Outcome, counted
@@ -98,20 +98,21 @@ def _retire(context: Context, table: Table, oldest_kept: date) -> int:
         }
         if old := {model.sample_set for model in registry.models.values()} - kept:
             warehouse.delete(table, f"sample_set IN ({', '.join(map(sql_text, sorted(old)))})")
-    elif table is FUTURE_FLOWS:
-        # Their dates are wrong, so their age is that of their files.
-        files = warehouse.files(table, "partition.day", "modification_time")
-        ages = {day: datetime.fromtimestamp(ms / 1000, UTC).date() for day, ms in sorted(files)}
-        if old_days := [day for day, written in ages.items() if written < oldest_kept]:
-            warehouse.delete(table, on_days(old_days))
     else:
-        days = {day: n for day, n in warehouse.rows_by_day(table).items() if day < oldest_kept}
-        if days:
+        if days := [day for day in warehouse.rows_by_day(table) if day < oldest_kept]:
             # Recorded first, so that no kill leaves a day emptied but open to late flows.
-            with context.ledger.attempt(retirement_stage(table), list(days)):
+            with context.ledger.attempt(retirement_stage(table), days):
                 warehouse.delete(table, f"day < '{oldest_kept}'")
-        return sum(days.values())
+        if "flow_id" in table.column_names and (days := _misdated(context, table, oldest_kept)):
+            warehouse.delete(table, on_days(days))
     return before - _rows(context, table)
+
+
+def _misdated(context: Context, table: Table, oldest_kept: date) -> list[date]:
+    """Days that have yet to come are as old as their newest file."""
+    files = sorted(context.warehouse.files(table, "partition.day", "modification_time"))
+    written = {day: datetime.fromtimestamp(ms / 1000, UTC).date() for day, ms in files}
+    return [day for day in written if day > latest_possible_day() and written[day] < oldest_kept]
 
 
 def _rows(context: Context, table: Table) -> int:
