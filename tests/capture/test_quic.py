@@ -89,6 +89,13 @@ def test_an_initial_that_is_resent_after_the_first_data_begins_no_flow(read_file
     assert [flow["packets"] for flow in read_files(pcap(talk.packets)).flows] == [len(talk.packets)]
 
 
+def test_an_initial_that_claims_endless_frames_is_passed_over(read_files):
+    packet = quic_packet(b"\2\0\0" + b"\xff" * 8, FIRST)
+    talk = Talk().datagram(True, packet[:17] + b"\xff" * 8 + packet[19:])
+
+    assert [flow["server_name"] for flow in read_files(pcap(talk.packets)).flows] == [None]
+
+
 @pytest.mark.parametrize(
     ("port", "payload", "saw_start"),
     [

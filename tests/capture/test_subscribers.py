@@ -144,6 +144,18 @@ def test_a_ds_lite_home_is_its_ipv6_prefix_whatever_its_inner_addresses(read_fil
     assert [flow["client"] for flow in flows] == [home, home]
 
 
+def test_a_ds_lite_home_that_answers_a_private_address_stays_hidden(read_files):
+    talk = tls(client="100.64.0.1", server="192.168.1.10")
+    packets = [
+        p._replace(data=softwire(p._replace(from_client=not p.from_client), 1))
+        for p in talk.packets
+    ]
+
+    (flow,) = read_files(pcap(packets, ETHERNET)).flows
+
+    assert flow["server_ip"].startswith(wire.PSEUDONYMS.of_address("2001:db8:100::1", "default"))
+
+
 ONE_SUBSCRIBER = {
     "tag_on_one_direction": lambda p, _: [
         vlan(5, p.data) if p.from_client else wire.ethernet(p.data)

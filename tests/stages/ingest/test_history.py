@@ -114,6 +114,7 @@ def test_a_damaged_file_stops_no_ingest_and_its_captures_restore_it(spark, conte
         {"flows": 4, "packets": 44}
     ]
     assert context.warehouse.read(CAPTURES)["state"].to_pylist() == ["read"] * 3
+    assert [outcome.facts["restored_flows"] for outcome in (partly, wholly)] == [2, 1]
     assert run(context, folder, hidden).idle
 
 

@@ -135,7 +135,7 @@ def _read_frames(frames: Bytes, sent: int, hello: Bytes, filled: Bytes) -> bool:
         kind, at = u8(frames, at), at + 1
         if kind in (_ACK, _ACK_WITH_COUNTS):
             ranges, at = _varint(frames, _varint(frames, _varint(frames, at)[1])[1])
-            for _ in range(1 + 2 * min(ranges, sent) + 3 * (kind == _ACK_WITH_COUNTS)):
+            for _ in range(1 + 2 * min(ranges, len(frames)) + 3 * (kind == _ACK_WITH_COUNTS)):
                 at = _varint(frames, at)[1]
         elif kind == _CRYPTO:
             offset, at = _varint(frames, at)

@@ -222,7 +222,9 @@ def _write_ends(out: Columns, number: int, flow: Record, client: int, entry: Rec
     ours = client if has_private_address(flow, client) else 1 - client
     is_shared = entry.has_rivals and has_private_address(flow, ours) and not is_at_home(flow, ours)
     row.realm = max(flow.contexts[ours], 0) if is_shared else 0
-    row.client_side, row.from_home = client, is_at_home(flow, client)
+    # Between two private addresses, either end of the tunnel may be the home.
+    row.from_home = is_at_home(flow, client) and not is_at_home(flow, 1 - client)
+    row.client_side = client
     row.server_context = flow.contexts[1 - client]
 
 

@@ -95,13 +95,14 @@ def _restore(
     if not restoration or not restoration.unread:
         return None
     before = sum(context.warehouse.rows_by_day(FLOWS).values())
-    _store(context, restoration, restoration.damaged)
-    lost = sum(file.rows for file in restoration.damaged)
+    changes = _store(context, restoration, restoration.damaged)
+    dropped = set(changes.removed).intersection(restoration.damaged)
+    lost = sum(file.rows for file in dropped)
     flows = sum(context.warehouse.rows_by_day(FLOWS).values()) - before + lost
     outcome = Outcome([f"Restored {counted(flows, 'flow')}."], facts={"restored_flows": flows})
-    if restoration.damaged:
-        dropped = counted(len(restoration.damaged), "damaged file")
-        outcome.lines[0] += f" Dropped {dropped} of `flows`, which held {lost:,}."
+    if dropped:
+        files = counted(len(dropped), "damaged file")
+        outcome.lines[0] += f" Dropped {files} of `flows`, which held {lost:,}."
     if missing := restoration.missing:
         paths = ", ".join(capture["path"] for capture in missing[:_PATHS_SHOWN])
         outcome.lines.append(
