@@ -2,8 +2,9 @@
 
 Both go from Delta to Delta on all cores, in one warm Spark session whose start is shown apart.
 The baseline runs the same LS-LSTM weights in eager torch, at its best batch, and writes only a
-label and a confidence; `infer` also writes the runners-up and makes all the counts. Flows are
-synthetic, none repeats, and weights are untrained. The jobs take turns, and each one's best counts.
+label and a confidence; `infer` also writes the runners-up, makes all the counts and answers in
+context, which is timed apart too. Flows are synthetic,
+none repeats, and weights are untrained. The jobs take turns, and each one's best counts.
 """
 
 import tempfile
@@ -19,6 +20,7 @@ from benchmarks.timing import BIN, CORES, JOBS, Cost, chosen_size, cost, seconds
 from flowdrift.cli.output import print_table
 from flowdrift.model.model import Model
 from flowdrift.settings import Settings
+from flowdrift.stages.answer.work import answer
 from flowdrift.stages.context import Context, DayRange
 from flowdrift.stages.infer import infer
 from flowdrift.tables.labels import LABELS
@@ -80,6 +82,10 @@ def ours(context: Context, model: ModelRecord, day: date) -> None:
     if context.registry.serving() != model:
         context.registry.promote(model, kind="first", reason="Its turn.")
     infer.run(context, DayRange(day, day, redo=True))
+
+
+def in_context(context: Context, day: date) -> None:
+    answer(context, [day])
 
 
 def baseline(context: Context, weights: bytes, batch: int, day: date) -> None:
@@ -157,6 +163,8 @@ def main() -> None:
             f"infer, {network}": (by_default, plain),
             "the same, one address with 80%": (by_default, skewed),
             "the same, a tenth has labels": (by_default, labelled),
+            "of which context, with no label": (partial(in_context, context), plain),
+            "of which context, with labels": (partial(in_context, context), labelled),
         }
         for job, _ in jobs.values():
             job(warming)

@@ -27,11 +27,8 @@ _CERTAIN = 0.99
 _IN_USE = 5
 _SURE = 0.9
 _ROUNDS = 3
-_TEMPERATURES = (
-    1.5,
-    2,
-    3,
-)  # no label measures the network on these flows, so it is always tempered
+# No label measures the network on these flows, so it is always tempered.
+_TEMPERATURES = (1.5, 2, 3)
 _UNKNOWN_ODDS = (1, 1 / 4, 1 / 16, 1 / 64)
 _CLEAR_GAIN = 10  # of log likelihood
 _FITTED_FLOWS = 20_000
@@ -106,7 +103,7 @@ def weigh(
         members = ((voted + 1) * (beliefs > _SURE)).max(1) - 1
         # The fourth power lets only sure answers count.
         by_answers = Presence(company, voted, np.square(beliefs**2), members, is_open, classes)
-        # Where labels have already shown the app to be there, answers can only cast doubt on it.
+        # Where labels have already shown the app to be there, answers can only count against it.
         lift = from_labels * by_answers.lift(candidates, credit=by_labels.floor)
 
     fitted = company.sample(is_open, _FITTED_FLOWS)

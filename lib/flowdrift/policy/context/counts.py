@@ -10,7 +10,8 @@ from flowdrift.policy.context.timeline import NO_CLASS, flags, numbers
 from flowdrift.tables.classification import ANSWER_COUNTS
 
 _KEY = ["day", "sensor", "app", "model_id"]
-SUMMED = [name for name in ANSWER_COUNTS.column_names if name not in _KEY]
+_ALL = slice(None)
+_SUMMED = [name for name in ANSWER_COUNTS.column_names if name not in _KEY]
 
 
 def count_answers(
@@ -25,41 +26,43 @@ def count_answers(
     width = len(answers.names) + 1  # the last place is for flows that got no answer
     size, first = len(sensors.dictionary) * width, sensors.indices.to_numpy() * width
 
-    def by_app(apps: np.ndarray, values: np.ndarray) -> np.ndarray:
-        places = (first + apps.T % width).ravel()
-        return np.bincount(places, (values.T * is_counted).ravel(), size)
+    def by_app(apps: np.ndarray, values: np.ndarray, rows: np.ndarray | slice = _ALL) -> np.ndarray:
+        apps = apps[rows].T
+        places = first[rows] + np.where(apps == NO_CLASS, width - 1, apps)
+        return np.bincount(places.ravel(), values.T.ravel(), size)
 
-    sizes = flows["bytes"].fill_null(0).to_numpy()
-    is_sampled = flags(flows["sampled_label"].is_valid()) & (answers.app != NO_CLASS)
-    is_open = flags(flows["known_label"].is_null())
+    is_open = flags(flows["known_label"].is_null()) & is_counted
     app = np.where(is_open, answers.app, NO_CLASS)
-    error = np.where(app == NO_CLASS, 0, 1 - answers.confidence)
+    sizes = flows["bytes"].fill_null(0).to_numpy() * is_counted
+    error = (1 - answers.confidence) * (app != NO_CLASS)
     missed = answers.rival_probabilities * is_open[:, None]
-    # A label of an app that the model lacks makes `unknown` the right answer.
-    truth = numbers(flows["sampled_label"], answers.names)
-    truth = np.where(truth == NO_CLASS, len(answers.names) - 1, truth)
-    is_wrong = is_sampled & (truth != app)
-    is_first, sampled = np.zeros(len(app), bool), np.flatnonzero(is_sampled)
-    clients = numbers(flows["client"].take(sampled))
-    owners = np.where(clients < 0, -1 - sampled, clients)
-    is_first[sampled[np.unique(owners * width + app[sampled], return_index=True)[1]]] = True
+    is_scored = flags(flows["label"].is_valid())
     sums = {
-        "flows": by_app(app, np.ones(len(app))),
+        "flows": by_app(app, np.broadcast_to(is_counted, len(app))),
         "bytes": by_app(app, sizes),
-        "context_flows": by_app(
-            app, answers.by_context & is_open & flags(flows["label"].is_valid())
-        ),
+        "context_flows": by_app(app, answers.by_context & is_open & is_scored),
         "checked_flows": by_app(app, answers.is_checked & is_open),
         "false_flows": by_app(app, error),
         "false_bytes": by_app(app, error * sizes),
         "missed_flows": by_app(answers.rivals, missed),
         "missed_bytes": by_app(answers.rivals, missed * sizes[:, None]),
-        "sampled_flows": by_app(app, is_sampled),
-        "sampled_clients": by_app(app, is_first),
-        "sampled_false": by_app(app, is_wrong),
-        "sampled_missed": by_app(truth, is_wrong),
-        "sampled_false_expected": by_app(app, error * is_sampled),
-        "sampled_missed_expected": by_app(answers.rivals, missed * is_sampled[:, None]),
+    }
+
+    sampled = np.flatnonzero(flags(flows["sampled_label"].is_valid()) & (app != NO_CLASS))
+    # A label of an app that the model lacks makes `unknown` the right answer.
+    truth, told = app.copy(), numbers(flows["sampled_label"].take(sampled), answers.names)
+    truth[sampled] = np.where(told == NO_CLASS, len(answers.names) - 1, told)
+    is_wrong = (truth != app)[sampled]
+    clients = numbers(flows["client"].take(sampled))
+    owners = np.where(clients < 0, -1 - sampled, clients)
+    distinct = sampled[np.unique(owners * width + app[sampled], return_index=True)[1]]
+    sums |= {
+        "sampled_flows": by_app(app, np.ones(len(sampled)), sampled),
+        "sampled_clients": by_app(app, np.ones(len(distinct)), distinct),
+        "sampled_false": by_app(app, is_wrong, sampled),
+        "sampled_missed": by_app(truth, is_wrong, sampled),
+        "sampled_false_expected": by_app(app, error[sampled], sampled),
+        "sampled_missed_expected": by_app(answers.rivals, missed[sampled], sampled),
     }
     places = np.flatnonzero(sums["flows"] + sums["missed_flows"] + sums["sampled_missed"] >= 1e-3)
     apps = pa.array(places % width, mask=places % width == width - 1)
@@ -72,6 +75,6 @@ def count_answers(
 
 def added_up(parts: pa.Table) -> pa.Table:
     """Rows of `answer_counts`. They are rounded, since the order of adding moves the last bits."""
-    sums = parts.group_by(_KEY, use_threads=False).aggregate([(name, "sum") for name in SUMMED])
-    rounded = {name: sums[f"{name}_sum"].to_numpy().round(2) for name in SUMMED}
+    sums = parts.group_by(_KEY, use_threads=False).aggregate([(name, "sum") for name in _SUMMED])
+    rounded = {name: sums[f"{name}_sum"].to_numpy().round(2) for name in _SUMMED}
     return ANSWER_COUNTS.conform(pa.table({name: sums[name] for name in _KEY} | rounded))
