@@ -15,7 +15,7 @@ from flowdrift.backtest.results import Measures, measure, measure_silver
 from flowdrift.backtest.totals import measure_totals
 from flowdrift.model.model import Model
 from flowdrift.model.scorer import Scorer
-from flowdrift.policy.context.answers import answer
+from flowdrift.policy.context.answers import answer, with_ranking
 from flowdrift.policy.learning.draw import draw_labelled, draw_visits
 from flowdrift.policy.learning.material import (
     LABELLED_SCHEMA,
@@ -107,6 +107,7 @@ class Replay:
             columns |= {name: scores[name] for name in scores.schema.names}
             columns |= {"sensor": pa.repeat("default", len(flows)), "unscorable": nothing}
             flows = pa.table(columns | {"known_label": columns.get("rule_label", nothing)})
+            flows = with_ranking(flows, model.classes)
             answered.append((flows, answer(flows, model.classes)))
         tested = pa.concat_tables(
             flows.append_column("app", answers.columns()["app"]) for flows, answers in answered

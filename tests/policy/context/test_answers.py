@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowdrift.policy.context.answers import answer
+from flowdrift.policy.context import answers as policy
 from flowdrift.policy.context.servers import server_classes
 from flowdrift.policy.context.timeline import NO_CLASS, Timeline
 from tests.training.made_up_flows import DAYS, RULED, open_day, with_column
@@ -37,6 +37,10 @@ def scored(flows=FLOWS, said=None, sure=0.999):
         "unknown_probability": np.where(is_unknown, sure, (1 - sure) * is_background).astype("f4"),
     }
     return pa.table({name: flows[name] for name in flows.column_names} | columns)
+
+
+def answer(flows, classes):
+    return policy.answer(policy.with_ranking(flows, classes), classes)
 
 
 def apps_of(flows):

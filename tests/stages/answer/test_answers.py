@@ -62,7 +62,8 @@ def test_a_clients_flows_at_the_edge_of_an_hour_keep_their_neighbours_and_have_o
         {
             "flow_id": seconds.astype(str),
             "sensor": ["large"] * len(seconds),
-            "client": ["nat"] * len(seconds),
+            "key": seconds.astype(np.uint64),
+            "client": np.full(len(seconds), 7, np.uint64),
             "start_time": pa.array(seconds * 10**6, pa.timestamp("us")),
         }
     )

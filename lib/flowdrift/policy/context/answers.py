@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.policy.context import beliefs
+from flowdrift.policy.context import beliefs, ranking
 from flowdrift.policy.context.presence import Company
 from flowdrift.policy.context.servers import server_classes, server_numbers
 from flowdrift.policy.context.timeline import NO_CLASS, Timeline, flags, numbers
@@ -55,23 +55,34 @@ def without_covers(flows: pa.Table, cover_names: Collection[str]) -> pa.Table:
     return flows.set_column(place, "server_name", pc.if_else(is_cover, None, names))
 
 
-def answer(flows: pa.Table, classes: Sequence[str]) -> Answers:
-    """`flows` have FLOW_COLUMNS, `known_label`, and the network's columns of `predictions`.
+def answer_names(classes: Sequence[str]) -> pa.Array:
+    return pa.array([*classes, UNKNOWN], pa.string())
 
-    The last two are NULL where there are none. A flow's own label has no say in its answer.
+
+def with_ranking(flows: pa.Table, classes: Sequence[str]) -> pa.Table:
+    """Adds `ranking` to flows that have the network's columns of `predictions`."""
+    scores = flows.select(ranking.RANKED_COLUMNS)
+    return flows.append_column("ranking", ranking.packed(scores, answer_names(classes)))
+
+
+def answer(flows: pa.Table, classes: Sequence[str]) -> Answers:
+    """`flows` have FLOW_COLUMNS, `known_label` and `ranking`, each NULL where there is none.
+
+    A flow's own label has no say in its answer. Clients and servers may be texts or digests.
     """
-    names, count = pa.array([*classes, UNKNOWN], pa.string()), len(flows)
-    shape = (count, min(len(classes), 4) + 1)
+    names, count = answer_names(classes), len(flows)
+    records = ranking.unpacked(flows["ranking"], names) if count else None
+    shape = (count, 0 if records is None else records["own"].shape[1])
     answers = Answers(
         names,
         app=np.full(count, NO_CLASS, np.int32),
         confidence=np.zeros(count, np.float32),
         by_context=np.zeros(count, bool),
-        rivals=np.full(shape, NO_CLASS, np.int32),
+        rivals=np.full(shape, NO_CLASS, np.int16),
         rival_probabilities=np.zeros(shape, np.float32),
         is_checked=np.zeros(count, bool),
     )
-    if not count:
+    if records is None:
         return answers
     sensors, clients = numbers(flows["sensor"]), numbers(flows["client"])
     is_labelled = flags(flows["known_label"].is_valid())
@@ -84,23 +95,18 @@ def answer(flows: pa.Table, classes: Sequence[str]) -> Answers:
     times = flows["start_time"].cast(pa.int64()).to_numpy()
     timeline = Timeline.of(clients, times // 10**6, NEIGHBOUR_SECONDS)
 
-    scored = np.flatnonzero(flags(flows["label"].is_valid()))
-    if len(scored):
-        scores = flows.select(beliefs.RANKED_COLUMNS)
-        scores = scores if len(scored) == count else scores.take(scored)
-        candidates, own = beliefs.ranking(scores, names)
-        alone = numbers(scores["label"], names)
-        groups = (sensors * (len(_CROWDS) + 1) + _crowding(timeline, clients))[scored]
-        # In order of client and time, so that a flow's neighbours are near it in memory too.
-        in_order = np.lexsort((timeline.places[scored], groups))
-        for own_rows in np.split(in_order, np.flatnonzero(np.diff(groups[in_order])) + 1):
-            rows = scored[own_rows]
-            company = Company.of(clients[rows], times[rows], servers[rows], NEIGHBOUR_SECONDS)
-            its = candidates[own_rows]
-            weighed = beliefs.weigh(
-                company, its, own[own_rows], labels[rows], by_server[rows], len(classes)
-            )
-            _note(answers, rows, its, weighed, alone[own_rows])
+    groups = sensors * (len(_CROWDS) + 1) + _crowding(timeline, clients)
+    # In order of client and time, so that a flow's neighbours are near it in memory too.
+    scored = timeline.order[flags(flows["ranking"].is_valid())[timeline.order]]
+    scored = scored[np.argsort(groups[scored].astype(np.uint16), kind="stable")]
+    for rows in filter(len, np.split(scored, np.flatnonzero(np.diff(groups[scored])) + 1)):
+        company = Company.of(clients[rows], times[rows], servers[rows], NEIGHBOUR_SECONDS)
+        ranked = records.take(rows)
+        candidates, own = ranked["candidates"].astype(np.int32), ranked["own"].copy()
+        weighed = beliefs.weigh(
+            company, candidates, own, labels[rows], by_server[rows], len(classes)
+        )
+        _note(answers, rows, candidates, weighed, ranked["alone"])
 
     has_no_start = flags(pc.equal(flows["unscorable"], "no_start"))
     if has_no_start.any():

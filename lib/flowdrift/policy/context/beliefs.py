@@ -8,21 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from flowdrift.policy.context.presence import SILENT_FROM, Company, Presence
 from flowdrift.policy.context.servers import SERVER_WEIGHT
-from flowdrift.policy.context.timeline import NO_CLASS, numbers
+from flowdrift.policy.context.timeline import NO_CLASS
 
-RANKED_COLUMNS = (
-    "label",
-    "best_label",
-    "confidence",
-    "next_labels",
-    "next_probabilities",
-    "unknown_probability",
-)
 _CERTAIN = 0.99
 _IN_USE = 5
 _SURE = 0.9
@@ -42,18 +32,6 @@ class Beliefs:
     """[flow]: whether its surroundings had anything to say."""
     is_checked: np.ndarray
     """[class]: whether labels tell where it is in use, which bounds the errors."""
-
-
-def ranking(scores: pa.Table | pa.RecordBatch, classes: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """From columns of `predictions`: each flow's `candidates`, and their `own` probabilities."""
-    others = numbers(pc.list_flatten(scores["next_labels"]), classes).reshape(len(scores), -1)
-    chances = pc.list_flatten(scores["next_probabilities"]).to_numpy().reshape(others.shape)
-    unknown = scores["unknown_probability"].to_numpy()
-    own = np.empty((len(scores), others.shape[1] + 2), np.float32)
-    own[:, 0], own[:, 1:-1] = scores["confidence"].to_numpy(), chances
-    own[:, :-1] *= 1 - unknown[:, None]
-    own[:, -1] = unknown
-    return np.column_stack([numbers(scores["best_label"], classes), others]), own
 
 
 def label_presence(

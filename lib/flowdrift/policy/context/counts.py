@@ -36,7 +36,7 @@ def count_answers(
     sizes = flows["bytes"].fill_null(0).to_numpy() * is_counted
     error = (1 - answers.confidence) * (app != NO_CLASS)
     missed = answers.rival_probabilities * is_open[:, None]
-    is_scored = flags(flows["label"].is_valid())
+    is_scored = flags(flows["ranking"].is_valid())
     sums = {
         "flows": by_app(app, np.broadcast_to(is_counted, len(app))),
         "bytes": by_app(app, sizes),

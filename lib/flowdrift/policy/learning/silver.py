@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowdrift.policy.context.beliefs import certain_answers, ranking
+from flowdrift.policy.context.beliefs import certain_answers
+from flowdrift.policy.context.ranking import ranking
 from flowdrift.policy.context.servers import SERVER_WEIGHT, server_classes
 from flowdrift.policy.context.timeline import NO_CLASS, flags, numbers
 from flowdrift.policy.learning import background, evidence

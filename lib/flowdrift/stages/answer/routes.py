@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
+import pyarrow.compute as pc
 
-from flowdrift.compiled import cached
 from flowdrift.policy.context.answers import NEIGHBOUR_SECONDS
-from flowdrift.policy.context.timeline import flags, numbers
+from flowdrift.policy.context.timeline import numbers
 
 _HOUR_US = 3600 * 10**6
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -42,19 +41,17 @@ class Routes:
         return cls(tasks, sensors, np.array(firsts), np.array(parts, np.uint64))
 
     def by_flow(self, rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-        return _split(rows, _hashes(rows["flow_id"]) % np.uint64(self.tasks))
+        return _split(rows, _mixed(rows["key"].to_numpy()) % np.uint64(self.tasks))
 
     def by_client(self, flows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
         """Flows at the edge of an hour also go to its neighbour's task, marked `is_copy`."""
-        owners = _hashes(flows["client"])
-        if flows["client"].null_count:
-            owners = np.where(flags(flows["client"].is_null()), _hashes(flows["flow_id"]), owners)
+        owners = pc.coalesce(flows["client"], flows["key"]).to_numpy()
         sensors = numbers(flows["sensor"], pa.array(self.sensors))
         times = flows["start_time"].cast(pa.int64()).to_numpy()
 
         def tasks_at(shift_s: int) -> np.ndarray:
             hours = ((times + shift_s * 10**6) // _HOUR_US).astype(np.uint64)
-            mixed = (owners + hours) * _ODD >> np.uint64(32)
+            mixed = _mixed(owners + hours)
             return self.first_task[sensors] + (mixed % self.parts[sensors]).astype(np.int64)
 
         own, reach = tasks_at(0), NEIGHBOUR_SECONDS + 1
@@ -65,28 +62,13 @@ class Routes:
             yield from _split(edge, other[other != own])
 
 
+def _mixed(values: np.ndarray) -> np.ndarray:
+    return values * _ODD >> np.uint64(32)
+
+
 def _split(rows: pa.Table, tasks: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     tasks = tasks.astype(np.uint16 if tasks.max(initial=0) < 2**16 else np.int64)  # a radix sort
     ordered, counts = rows.take(np.argsort(tasks, kind="stable")), np.bincount(tasks)
     ends = counts.cumsum()
     for task in np.flatnonzero(counts).tolist():
         yield task, ordered[ends[task] - counts[task] : ends[task]]
-
-
-def _hashes(texts: pa.ChunkedArray) -> np.ndarray:
-    whole = texts.combine_chunks().cast(pa.large_string())
-    _, offsets, data = whole.buffers()
-    ends = np.frombuffer(offsets, np.int64)[whole.offset : whole.offset + len(whole) + 1]
-    return _fnv(ends, np.frombuffer(data or b"\0", np.uint8))
-
-
-@cached
-@njit(nogil=True)
-def _fnv(ends: np.ndarray, data: np.ndarray) -> np.ndarray:
-    hashes = np.empty(len(ends) - 1, np.uint64)
-    for row in range(len(hashes)):
-        value = np.uint64(0xCBF29CE484222325)
-        for place in range(ends[row], ends[row + 1]):
-            value = (value ^ np.uint64(data[place])) * np.uint64(0x100000001B3)
-        hashes[row] = value >> np.uint64(16)
-    return hashes

@@ -81,7 +81,7 @@ def _reads(context: Context, days: list[date]) -> Reads:
 
 def _in_one_task(job: tuple[Day, Reads]) -> Answered:
     day, reads = job
-    flows = tasks.joined([(kind, tasks.read(kind, rows)) for kind, rows in reads])
+    flows = tasks.joined(day, [(kind, tasks.read(day, kind, rows)) for kind, rows in reads])
     return tasks.answer_and_write(day, flows)
 
 
@@ -91,11 +91,11 @@ def _shuffled(context: Context, day: Day, reads: Reads, routes: Routes) -> list[
     def read(numbers: Parcels) -> Iterator[pa.RecordBatch]:
         for number in (number for batch in numbers for number in batch["id"].to_pylist()):
             kind, rows = reads[number]
-            yield from _packed(kind, routes.by_flow(tasks.read(kind, rows)))
+            yield from _packed(kind, routes.by_flow(tasks.read(day, kind, rows)))
 
     def join(parcels: Parcels) -> Iterator[pa.RecordBatch]:
         if parts := _unpacked(parcels):
-            yield from _packed("", routes.by_client(tasks.joined(parts)))
+            yield from _packed("", routes.by_client(tasks.joined(day, parts)))
 
     def finish(parcels: Parcels) -> Iterator[pa.RecordBatch]:
         if parts := _unpacked(parcels):

@@ -13,7 +13,7 @@ from flowdrift.errors import SettingsError
 from flowdrift.files.table_output import check_output, write_table
 from flowdrift.model.model import Model
 from flowdrift.model.scorer import SCORE_SCHEMA, Scorer
-from flowdrift.policy.context.answers import FLOW_COLUMNS, answer, without_covers
+from flowdrift.policy.context.answers import FLOW_COLUMNS, answer, with_ranking, without_covers
 from flowdrift.settings import Settings
 from flowdrift.settings.capture import Source
 from flowdrift.stages.ingest.flows import read_captures
@@ -41,7 +41,6 @@ _APP_SCHEMA = pa.schema(
 CLASSIFIED = pa.schema(
     [*FLOW_ROWS, *(field.with_nullable(True) for field in SCORE_SCHEMA), *_APP_SCHEMA]
 )
-_CONTEXT_COLUMNS = [*FLOW_COLUMNS, *SCORE_SCHEMA.names]
 
 
 class ServingClassifier:
@@ -89,7 +88,8 @@ class ServingClassifier:
 
     def _labelled(self, flows: pa.Table) -> pa.Table:
         labels = self._labeller.labels_of(flows)
-        return flows.select(_CONTEXT_COLUMNS).append_column("known_label", labels)
+        needed = with_ranking(flows, self.classes).select([*FLOW_COLUMNS, "ranking"])
+        return needed.append_column("known_label", labels)
 
     def _apps(self, flows: pa.Table) -> pa.RecordBatch:
         """As in the view `flow_apps`: a rule's label beats the answer in context."""
