@@ -1,5 +1,6 @@
 # ruff: noqa: F811 (the imported fixture is named again as an argument)
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,8 +104,7 @@ def test_a_fair_sample_corrects_the_stated_precision_and_the_totals(operator):
 
 
 def test_with_nothing_to_check_the_answers_no_accuracy_is_stated_and_intervals_are_wide(operator):
-    with open("rules.csv", "w") as rules:  # noqa: PTH123
-        rules.write("name,label\nnowhere.example,chat\n")
+    Path("rules.csv").write_text("name,label\nnowhere.example,chat\n")
     operator("label", "--rules", "rules.csv")
     operator("infer")
 
@@ -113,3 +113,12 @@ def test_with_nothing_to_check_the_answers_no_accuracy_is_stated_and_intervals_a
 
     assert (accuracy["basis"], accuracy["precision"], accuracy["flow_share"]) == ("none", None, 1)
     assert (chat["bytes_low"], chat["bytes_high"] >= 2 * chat["bytes"]) == (0, True)
+
+
+def test_a_condition_on_the_day_opens_no_other_days_flows(operator):
+    expected = operator("sql", f"FROM traffic_by_app {ON_DAY} ORDER BY app")
+    for table in ("flows", "predictions", "answers", "labels"):
+        for file in Path("warehouse", table, f"day={DAYS[0]}").rglob("*.parquet"):
+            file.write_bytes(b"unreadable")
+
+    assert operator("sql", f"FROM traffic_by_app {ON_DAY} ORDER BY app") == expected

@@ -12,21 +12,34 @@ _APP = "coalesce(l.label, a.app, p.label)"
 # is enough by itself, unless the app's users have so many flows that one alone is a stray as well.
 _IS_USER = "support >= CASE WHEN labelled_flows > 0 THEN least(usual / 8, 1.9) ELSE 1.5 END"
 _IS_SURE_USER = "support >= least(CASE WHEN labelled_flows > 0 THEN usual / 2 ELSE 8 END, 8)"
+# Windows and not a second grouping, so that a condition on `day` still reaches the files.
+_OF_SENSOR = ", ".join(
+    f"sum({name}) OVER sensor_day AS all_{name}"
+    for name in (
+        "flows",
+        "bytes",
+        "model_flows",
+        "model_bytes",
+        "open_flows",
+        "open_bytes",
+        "first_seen",
+    )
+)
 
 
 def _interval(measure: str) -> str:
     """Labels count as true. With no model for the app, any flow without an app may be its own."""
-    total, answered, open_ = f"t.{measure}", f"t.model_{measure}", f"s.open_{measure}"
+    total, answered, open_ = f"t.{measure}", f"t.model_{measure}", f"t.all_open_{measure}"
     shift = f"e.correction - {SAFETY} * e.false_{measure}_share - e.slack"
     less = f"coalesce({answered} * least(greatest(-({shift}), 0), 1), 0)"
     # Confidence foresees misses worse than false answers, so the slack counts twice here.
     more = f"""{answered} * greatest(e.correction + 2 * e.slack, 0) + {SAFETY} * e.missed_{measure}
-        + {open_} * least(2 * {total} / greatest(s.{measure} - {open_}, 1), 1)"""
-    unbounded = f"{open_} + s.model_{measure} - {answered}"
+        + {open_} * least(2 * {total} / greatest(t.all_{measure} - {open_}, 1), 1)"""
+    unbounded = f"{open_} + t.all_model_{measure} - {answered}"
     return f"""
         CAST(floor({total} - CASE WHEN e.app IS NULL THEN {answered} ELSE {less} END) AS BIGINT)
             AS {measure}_low,
-        CAST(ceil(least(s.{measure}, {total} + CASE WHEN t.app IS NULL THEN 0
+        CAST(ceil(least(t.all_{measure}, {total} + CASE WHEN t.app IS NULL THEN 0
             WHEN e.app IS NULL THEN {unbounded} ELSE {more} END)) AS BIGINT) AS {measure}_high"""
 
 
@@ -69,23 +82,22 @@ TRAFFIC_BY_APP = View(
             coalesce(sum(CASE WHEN app IS NULL AND coalesce(unscorable, 'no_start') = 'no_start'
                 THEN bytes END), 0) AS open_bytes,
             sum(coalesce(app_confidence, 1)) AS support,
-            avg(count(*)) OVER (PARTITION BY day, sensor, app) AS usual
+            avg(count(*)) OVER (PARTITION BY day, sensor, app) AS usual,
+            row_number() OVER (PARTITION BY day, sensor, client ORDER BY app) AS place
         FROM flow_apps GROUP BY day, sensor, app, client
     ), by_app AS (
         SELECT day, sensor, app, sum(flows) AS flows, sum(bytes) AS bytes,
             sum(model_flows) AS model_flows, sum(model_bytes) AS model_bytes,
             sum(labelled_flows) AS labelled_flows, count(client) AS seen_clients,
+            sum(open_flows) AS open_flows, sum(open_bytes) AS open_bytes,
+            count(CASE WHEN place = 1 THEN client END) AS first_seen,
             count(CASE WHEN labelled_flows > 0 THEN client END) AS labelled_clients,
             count(CASE WHEN {_IS_USER} OR coalesce(app, '{UNKNOWN}') = '{UNKNOWN}' THEN client END)
                 AS clients,
             count(CASE WHEN {_IS_SURE_USER} OR app IS NULL THEN client END) AS sure_clients
         FROM by_client GROUP BY day, sensor, app
-    ), by_sensor AS (
-        SELECT day, sensor, sum(flows) AS flows, sum(bytes) AS bytes,
-            sum(model_flows) AS model_flows, sum(model_bytes) AS model_bytes,
-            sum(open_flows) AS open_flows, sum(open_bytes) AS open_bytes,
-            count(DISTINCT client) AS clients
-        FROM by_client GROUP BY day, sensor
+    ), with_sensor AS (
+        SELECT *, {_OF_SENSOR} FROM by_app WINDOW sensor_day AS (PARTITION BY day, sensor)
     )
     SELECT t.day, t.sensor, t.app, CAST(t.flows AS BIGINT) AS flows,
         CAST(t.bytes AS BIGINT) AS bytes, t.clients,
@@ -95,12 +107,12 @@ TRAFFIC_BY_APP = View(
             * CASE WHEN t.app IS NULL OR e.slack < e.correction THEN 0
                 ELSE greatest(t.sure_clients - t.labelled_clients, 0) END) AS BIGINT)
             AS clients_low,
-        CAST(CASE WHEN t.app IS NULL OR s.model_flows + s.open_flows = 0 THEN t.clients
-            WHEN e.app IS NULL THEN s.clients
-            ELSE least(s.clients, ceil(t.seen_clients * (1 + greatest(e.correction + e.slack, 0)
+        CAST(CASE WHEN t.app IS NULL OR t.all_model_flows + t.all_open_flows = 0 THEN t.clients
+            WHEN e.app IS NULL THEN t.all_first_seen
+            ELSE least(t.all_first_seen, ceil(t.seen_clients * (1
+                + greatest(e.correction + e.slack, 0)
                 + {SAFETY} * e.missed_flows / t.flows))) END AS BIGINT) AS clients_high
-    FROM by_app AS t
-    JOIN by_sensor AS s ON s.day = t.day AND s.sensor = t.sensor
+    FROM with_sensor AS t
     LEFT JOIN answer_errors AS e ON e.day = t.day AND e.sensor = t.sensor AND e.app = t.app
     LEFT JOIN app_categories AS c ON c.app = t.app
     """,
