@@ -48,8 +48,9 @@ class Draws:
 
         Fresh and older days are drawn apart, so that the many old labels cannot crowd out the new.
         """
+        stored = self.context.frames.read(LABELS, days)  # first, as columns need a session
         age = F.when(F.col("day").isin(list(fresh_days)), "fresh").otherwise("old")
-        labels = winning_labels(self.context.frames.read(LABELS, days)).select(
+        labels = winning_labels(stored).select(
             *_KEY, "label", "source", "held_out", F.concat_ws(" ", "held_out", age).alias("pool")
         )
         ranked = ranked_labels(labels).persist()
