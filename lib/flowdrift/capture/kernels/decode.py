@@ -137,7 +137,7 @@ def _step(frame: Bytes, at: int, layer: int, wire: int, packet: Record) -> Step:
     return tag_or_link(frame, at, layer, packet)
 
 
-@kernel
+@inlined
 def decode(frame: Bytes, at: int, layer: int, wire: int, packet: Record, reassemble: bool) -> int:
     """Fill `packet` and return the outcome. Only with `reassemble` may that be FRAGMENT."""
     for _ in range(MAX_HEADERS):

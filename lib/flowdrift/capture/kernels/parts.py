@@ -49,12 +49,13 @@ PART = np.dtype(
         ("lasts", np.int64, 2),
         ("packets", np.int64, 2),
         ("bytes", np.int64, 2),
-        # Where each side's TCP stream stood at the first and at the last packet, or UNKNOWN_SEQ.
-        ("first_seqs", np.int64, 2),
+        # Where each side's TCP stream stood at the last and at the first packet, or UNKNOWN_SEQ.
         ("last_seqs", np.int64, 2),
+        *integers("truncated", "closed_time"),  # every packet touches the fields up to here
+        ("first_seqs", np.int64, 2),
         # For QUIC, the first Initial stands for the SYN and its connection id for the ISN, and
         # the handshake is closed by the first short header.
-        *integers("truncated", "first_side", "opener", "isn", "syn_time", "closed_time"),
+        *integers("first_side", "opener", "isn", "syn_time"),
         *integers("endpoints_hash", "order", "previous", "sample_until"),
         *integers("hello_time", "hello_side", "name_at", "name_size", "dpi_at", "dpi_size"),
         *integers("rank"),  # its packets may be those of a part of lower rank again

@@ -159,11 +159,9 @@ def _keep_payload(table: FlowTable, index: int, side: int, frame: Bytes, packet:
         state.heap_used = copy(table.heap, state.heap_used, content, 0, size)
 
 
-@inlined
+@kernel
 def _closes(frame: Bytes, packet: Record) -> bool:
-    if packet.protocol == TCP:
-        return packet.flags & (FIN | RST) != 0
-    return may_be_short_header(frame[packet.payload_at : packet.end])
+    return packet.protocol == TCP or may_be_short_header(frame[packet.payload_at : packet.end])
 
 
 @inlined
@@ -175,8 +173,8 @@ def _add_packet(table: FlowTable, frame: Bytes, packet: Record, is_truncated: bo
     if time < part.first or part.packets[0] + part.packets[1] == 0:
         part.first, part.first_side = time, side
         part.first_seqs[side], part.first_seqs[1 - side] = seq, ack
-    elif time >= part.last and packet.protocol == TCP and is_keep_alive(part, side, seq, size):
-        size = 0
+    elif size == 1 and packet.protocol == TCP and time >= part.last:
+        size = 0 if is_keep_alive(part, side, seq, size) else 1
     if time >= part.last:
         part.last_seqs[side] = seq + 1 & 0xFFFFFFFF if packet.flags & SYN else seq
         part.last, part.last_seqs[1 - side] = time, ack
@@ -185,7 +183,8 @@ def _add_packet(table: FlowTable, frame: Bytes, packet: Record, is_truncated: bo
     part.packets[side] += 1
     part.bytes[side] += packet.end - packet.ip_at
     part.truncated += is_truncated
-    if time < part.closed_time and _closes(frame, packet):
+    may_close = packet.protocol != TCP or packet.flags & (FIN | RST) != 0
+    if may_close and time < part.closed_time and _closes(frame, packet):
         part.closed_time = time
     if size == 0 or packet.flags & RST:
         return
@@ -197,10 +196,10 @@ def _add_packet(table: FlowTable, frame: Bytes, packet: Record, is_truncated: bo
 
 
 @inlined
-def _count(table: FlowTable, packet: Record, outcome: int, outcomes: np.ndarray) -> None:
+def _count(dead_ends: np.ndarray, packet: Record, outcome: int, outcomes: np.ndarray) -> None:
     outcomes[~outcome] += 1
     if outcome in (NOT_IP, OTHER_PROTOCOL):
-        table.dead_ends[packet.layer] += 1
+        dead_ends[packet.layer] += 1
 
 
 @kernel
@@ -221,7 +220,7 @@ def _meter_datagram(table: FlowTable, slot: int, outcomes: np.ndarray) -> None:
     body = table.bodies[slot][: reassembly.take_datagram(datagram, packet)]
     layer = IP_PROTOCOL + packet.protocol
     outcome = decode(body, int64(0), layer, packet.end, packet, boolean(False))
-    _count(table, packet, outcome, outcomes)
+    _count(table.dead_ends, packet, outcome, outcomes)
     if outcome == IN_FLOW:
         _add_packet(table, body, packet, is_truncated)
 
@@ -247,7 +246,7 @@ def meter_records(
 
     After the last records of a piece, the datagrams that are still incomplete are metered too.
     """
-    state, packet = table.state[0], table.packets[0]
+    state, packet, dead_ends = table.state[0], table.packets[0], table.dead_ends
     most_parts, most_heap = len(table.parts) - _SPARE_PARTS, len(table.heap) - _SPARE_HEAP
     for done in range(len(records)):
         if state.parts >= most_parts or state.heap_used >= most_heap:
@@ -263,7 +262,7 @@ def meter_records(
         if outcome == FRAGMENT:
             _meter_fragment(table, frame, packet, outcomes)
             continue
-        _count(table, packet, outcome, outcomes)
+        _count(dead_ends, packet, outcome, outcomes)
         if outcome == IN_FLOW:
             _add_packet(table, frame, packet, packet.end > len(frame))
             state.packets += 1
