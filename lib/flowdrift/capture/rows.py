@@ -103,7 +103,7 @@ def _index(heap: np.ndarray, *scratch: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _places(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
-    order = np.argsort(among)
+    order = np.argsort(among if len(wanted) else among[:0])
     return order[np.searchsorted(among[order], wanted)]
 
 

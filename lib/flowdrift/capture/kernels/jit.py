@@ -7,6 +7,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from flowdrift.compiled import cached
 from flowdrift.tables.traffic import SEQUENCE_LENGTH, SKIP_REASONS
@@ -88,6 +91,26 @@ def _big_endian_reader(width: int) -> Callable[[Bytes, int], int]:
 
 
 u8, u16, u32, u64 = map(_big_endian_reader, (1, 2, 4, 8))
+
+
+def _type_prefetch(_context: Any, _address: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        line = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        builder.call(function, [line, *map(cgutils.int32_t, (0, 3, 1))])  # to read, L1, data
+
+    return numba.void(numba.int64), generate
+
+
+_prefetch_line: Any = intrinsic(_type_prefetch)
+
+
+@inlined
+def prefetch(data: Bytes, at: int) -> None:
+    """Ask for two cache lines that will be read soon. They need not lie within `data`."""
+    _prefetch_line(int64(data.ctypes.data) + at)
+    _prefetch_line(int64(data.ctypes.data) + at + 64)
 
 
 @kernel

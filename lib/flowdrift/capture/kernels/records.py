@@ -11,6 +11,7 @@ from flowdrift.capture.kernels.jit import (
     int64,
     integers,
     kernel,
+    prefetch,
     u8,
     u16,
     u32,
@@ -233,6 +234,8 @@ def find_records(
         if reader.starting:
             reader.first_record = base + at
         reader.searching = reader.starting = False
+        for ahead in range(2, 5):  # most bytes lie in packets of one length
+            prefetch(data, at + ahead * length)
         is_packet = True
         if reader.pcapng:
             is_packet = _read_block(data, at, length, reader, records[count])

@@ -19,6 +19,7 @@ from flowdrift.capture.kernels.jit import (
     int64,
     integers,
     kernel,
+    prefetch,
     u8,
 )
 from flowdrift.capture.kernels.layers import (
@@ -71,6 +72,7 @@ _SPARE_PARTS = reassembly.SLOTS + 4
 _SPARE_HEAP = _SPARE_PARTS * (MAX_HELLO_BYTES + TEXT_BYTES)
 _MOST_ANSWER_NOTES = 500_000
 _SURVEYED = 256  # a piece's first packets, and from then on one in so many
+_FETCHED_AHEAD = 4
 _DIGESTED_BYTES = 64
 
 _STATE = np.dtype(
@@ -254,6 +256,7 @@ def meter_records(
         if state.notes >= _MOST_ANSWER_NOTES:
             return done
         record = records[done]
+        prefetch(data, records[min(done + _FETCHED_AHEAD, len(records) - 1)].at)
         frame = data[record.at : record.at + record.captured]
         layer, at = first_layer(frame, record.link)
         packet.time, packet.context, packet.in_softwire, outcome = record.time, 0, False, NO_TIME
