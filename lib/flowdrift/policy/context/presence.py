@@ -25,6 +25,7 @@ _PRIOR_FLOWS = 50  # each class's floor is fitted as if it also had this many av
 _LEAST_GAIN = 0.02  # mean log lift; chance alone gives less
 _PROBES = 4000
 _RAREST = 0.005  # what those probes can still tell from nothing
+_EVEN_CHANCE = 1 / 6  # the most that even classes are taken to have, however few they are
 _FITTED_FLOWS = 100_000
 
 
@@ -89,7 +90,7 @@ class Presence:
     def lift(self, asked: np.ndarray, credit: np.ndarray | float = 1) -> np.ndarray:
         """With no `credit` for a class, its presence lifts nothing, and only its absence counts."""
         # Training draws classes evenly, so the network already takes none for rarer than this.
-        chance = np.maximum(self.chance, 1 / (2 * len(self.chance)))
+        chance = np.maximum(self.chance, min(2 / len(self.chance), _EVEN_CHANCE))
         slope = (1 - self.floor) / chance**credit
         return slope[asked] * self.presence(asked) + self.floor[asked]
 
