@@ -2,6 +2,7 @@
 
 The file needs days to train on, then some without drift, which give each class's true recall,
 then days with drift. The default dates are those of the Android app flows in docs/drift.md.
+With --rules and --truth, only the detectors are scored, among background.
 """
 
 import argparse
@@ -17,13 +18,13 @@ import pyarrow.compute as pc
 
 from flowdrift.backtest.detectors import scoring
 from flowdrift.backtest.detectors.counts import evidence_counts
-from flowdrift.backtest.flows import Calendar, read_flows, with_holdout
+from flowdrift.backtest.flows import Calendar, with_holdout
 from flowdrift.backtest.replay import Replay
-from flowdrift.files.location import Location
 from flowdrift.model.scorer import Scorer
 from flowdrift.policy.drift.accuracy import estimate_accuracy
 from flowdrift.policy.drift.state import DRIFTED, State
 from flowdrift.settings import Settings
+from flowdrift.stages.tools.backtest import read_labelled
 
 DRIFT, INFER = Settings().drift, Settings().infer
 LABELLED_SHARE = 0.02
@@ -46,6 +47,9 @@ def scored_by_a_model_of(training: pa.Table, flows: pa.Table, seed: int) -> pd.D
     facts = flows.select(
         ["flow_id", "day", "start_time", "client", "truth", "held_out"]
     ).to_pandas()
+    if "rule_label" in flows.column_names:
+        is_labelled = flows["rule_label"].to_numpy() == facts.truth
+        facts["source"] = np.where(is_labelled, "rule", None)
     return facts.join(Scorer(model).score(flows).to_pandas()).assign(sensor="default")
 
 
@@ -112,9 +116,12 @@ def main() -> None:
     parser.add_argument("--train-to", type=date.fromisoformat, default=date(2020, 6, 21))
     parser.add_argument("--drift-from", type=date.fromisoformat, default=date(2020, 7, 1))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rules")
+    parser.add_argument("--truth")
     options = parser.parse_args()
 
-    everything = read_flows(Location.parse(options.file), "UTC")
+    everything, _ = read_labelled(Settings(), options.file, options.rules, options.truth)
+    is_open = bool(options.rules)
     results = defaultdict(list)
     for seed in range(options.seeds):
         # Each seed holds out other clients.
@@ -122,21 +129,24 @@ def main() -> None:
             everything, pc.binary_join_element_wise(everything["client"], str(seed), "#")
         )
         learned = flows.filter(pc.field("day") <= options.train_to)
-        results["null"] += false_alarms(learned, seed)
+        results["null"] += [] if is_open else false_alarms(learned, seed)
 
         scored = scored_by_a_model_of(learned, flows, seed)
         days = sorted(pc.unique(learned["day"]).to_pylist())
         calm = (scored.day > options.train_to) & (scored.day < options.drift_from)
         for case, seen in (("all days", scored), ("calm days left out", scored[~calm])):
             report = scoring.score_detectors(
-                as_table(seen), days, DRIFT, INFER, baseline=as_table(scored[calm])
+                as_table(seen),
+                days,
+                DRIFT,
+                INFER,
+                baseline=as_table(scored[calm]),
+                knows_background=is_open,
             )
             results["detectors"] += [{"case": case} | row for row in report.rows]
         for _, day in scored[scored.day > options.train_to].groupby("day"):
-            results["intervals"] += interval_trials(day, seed)
+            results["intervals"] += [] if is_open else interval_trials(day, seed)
 
-    null = pd.DataFrame(results["null"]).groupby("case", sort=False).sum()
-    print(null.assign(rate=null.class_alarms / null.class_windows).round(4).to_string(), end="\n\n")
     found = pd.DataFrame(results["detectors"]).groupby(
         ["case", "detector", "threshold"], sort=False
     )
@@ -145,6 +155,10 @@ def main() -> None:
         found[["drifted", "missed"]].sum(),
     )
     print(sums.join(means).round(3).to_string(), end="\n\n")
+    if is_open:
+        return
+    null = pd.DataFrame(results["null"]).groupby("case", sort=False).sum()
+    print(null.assign(rate=null.class_alarms / null.class_windows).round(4).to_string(), end="\n\n")
     intervals = pd.DataFrame(results["intervals"])
     print(
         f"With {LABELLED_SHARE:.0%} labelled, {intervals.covers.mean():.1%} of {len(intervals)} "
