@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -12,7 +13,7 @@ from flowdrift.backtest.replay import Replay
 from flowdrift.model.scorer import Scorer
 from flowdrift.settings import Settings
 from flowdrift.training import evolution
-from tests.training.made_up_flows import DAYS, RULED, open_day, with_column
+from tests.training.made_up_flows import DAYS, RULED, labelled, open_day, with_column
 
 QUICK = {"min_steps": 100, "epochs": 4}
 FLOWS = pa.concat_tables(open_day(day, clients=120) for day in DAYS[:3])
@@ -55,10 +56,8 @@ def test_the_gate_refuses_a_candidate_that_takes_background_for_an_app(first):
 
     assert honest["verdict"] != "refused"
     assert "says nothing of the flows that need the model" in honest["reason"]
-    assert (greedy["verdict"], greedy["reason"][:32]) == (
-        "refused",
-        "It takes background for an app. ",
-    )
+    assert greedy["reason"].startswith("It takes background for an app.")
+    assert greedy["verdict"] == "refused"
 
 
 @pytest.mark.parametrize("oddity", ["hidden", "alone"])
@@ -95,7 +94,7 @@ def test_a_model_with_no_held_out_labels_still_says_unknown_and_says_that_it_is_
 
     candidate = evolution.train(material, None, REPLAY.settings, replay.fit)
 
-    background = flows.filter(pa.compute.field("truth") == "unknown")
+    background = flows.filter(pc.field("truth") == "unknown")
     assert Scorer(candidate.model).score(background)["label"].to_pylist().count("unknown") > 400
     assert "too few to calibrate on" in candidate.decision.reason
 
@@ -126,3 +125,20 @@ def test_the_command_replays_rules(cli, has_truth):
     assert answers["answer_recall"] > 0.8
     assert ("precision" in answers, bool(saved["totals"])) == (has_truth, has_truth)
     assert ("They tell recall, not precision" in result.out) != has_truth
+
+
+def test_a_few_labels_make_a_class_of_a_background_app(first):
+    def is_game(flows):
+        return pc.match_substring(flows["server_name"], ".game.").fill_null(False)
+
+    class FewLabels(Replay):
+        def _given_labels(self, way, model, flows, labels):
+            games = flows.filter(is_game(flows)).filter(~pc.field("held_out"))[:40]
+            return labelled(with_column(games, "truth", ["game"] * 40), "analyst")
+
+    flows = with_column(FLOWS, "truth", pc.if_else(is_game(FLOWS), "game", FLOWS["truth"]))
+
+    (row,) = FewLabels(flows, REPLAY.calendar, Settings(evolve=QUICK)).run("default", first)
+
+    # A third of its flows hide their name, and stand as background in this truth.
+    assert (row["recall"]["game"] > 0.9, row["unknown_caught"] > 0.85) == (True, True), row

@@ -140,6 +140,7 @@ def _silver(
         is_first=number == 1,
         is_last=number == recipe.rounds,
         knows_background=voter.calibration.knows_background,
+        new_classes=classes[len(voter.classes) :],
     )
     if material.vanished_on is None:
         return chosen
@@ -153,6 +154,9 @@ def _with_new_classes(serving: Model, material: Material, settings: Settings) ->
     new = [name for name in learnable if name not in serving.classes]
     network = copy.deepcopy(serving.network)
     network.add_classes(len(new))
+    if new and serving.calibration.knows_background:  # else it would tie with `unknown` at once
+        for values in (network.head.weight.data, network.head.bias.data):
+            values[-len(new) :] = values[: -len(new)].mean(0)
     return Model(network, (*serving.classes, *new))
 
 

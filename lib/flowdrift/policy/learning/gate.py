@@ -152,7 +152,9 @@ def _check_background(trial: Trial, settings: GateSettings) -> Evaluation:
         f"Of {finding.flows:,} other flows, it takes {1 - (finding.candidate or 0):.1%} for an app "
         f"that was not in use, against {1 - (finding.serving or 0):.1%} before."
     )
-    is_worse = finding.change < -settings.max_background_loss and (finding.change_high or 0) < 0
+    # Few clients prove nothing, so a large loss refuses it even without proof.
+    allowed = settings.max_background_loss * (1 if (finding.change_high or 0) < 0 else 3)
+    is_worse = finding.change < -allowed
     if settings.enabled and is_worse:
         finding.refuse(f"It takes background for an app. {finding.reason}")
     return finding

@@ -20,6 +20,7 @@ from flowdrift.tables.learning import SILVER_SAMPLES
 
 _COPIED = ["flow_id", "day", "client", "sizes", "gaps_ms"]
 _CHOICE = ["reason", "label", "classes", "weights", "other_weight"]
+_FLOWS_AGAINST_A_NEW_CLASS = 100
 SAMPLE_SCHEMA = pa.schema(SILVER_SAMPLES.arrow_schema.field(name) for name in _COPIED + _CHOICE)
 
 
@@ -62,6 +63,7 @@ def evidence_samples(
     is_first: bool = True,
     is_last: bool = True,
     knows_background: bool = False,
+    new_classes: Sequence[str] = (),
 ) -> Silver:
     """Weigh each unlabelled flow by the labels and answers around it, and by its server.
 
@@ -89,6 +91,11 @@ def evidence_samples(
     for day in background.labelled_days(recent, classes, certain):
         reasons[day.rows], at = -1, day.rows[day.is_open]
         by_labels, is_present, is_shown = day.weights(len(classes))
+        # The model could not vote for a new class, whose few labels these flows would drown out.
+        spared = at[uniform_hash(map(str, at)) * len(recent) > _FLOWS_AGAINST_A_NEW_CLASS]
+        new = np.ix_(spared, np.flatnonzero(np.isin(classes, new_classes)))
+        weights[np.ix_(at, new[1][0])] = background.LEAST_WEIGHT
+        weights[new], is_listed[new] = 1, True
         weights[at, :unknown] = np.where(is_shown, by_labels, weights[at, :unknown])
         is_listed[at, :unknown] = np.where(is_shown, is_present, is_listed[at, :unknown])
         weights[at, unknown], is_listed[at[:, None], ranked[at]] = 1, True
