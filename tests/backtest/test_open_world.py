@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from flowdrift.backtest.flows import Calendar
+from flowdrift.backtest.flows import Calendar, with_holdout
 from flowdrift.backtest.replay import Replay
 from flowdrift.model.scorer import Scorer
 from flowdrift.settings import Settings
@@ -84,6 +85,22 @@ def test_an_app_that_changes_all_its_flows_and_hides_its_names_is_not_learned_as
     samples = candidates[0].samples.rows.to_pandas()
     unknown = samples[samples.label == "unknown"]
     assert set(unknown.day) == {DAYS[0]}
+
+
+def test_a_day_whose_clients_mean_nothing_gives_no_sample_beside_a_sound_day(first, monkeypatch):
+    later = open_day(DAYS[1], clients=120).drop_columns("held_out")
+    order = Random(0).sample(range(len(later)), len(later))
+    for name in ("client", "start_time"):
+        later = later.set_column(later.column_names.index(name), name, later[name].take(order))
+    sound = FLOWS.filter(pc.field("day") != DAYS[1])
+    flows = pa.concat_tables([sound, with_holdout(later).select(sound.column_names)])
+    candidates, evolve = [], evolution.evolve
+    monkeypatch.setattr(evolution, "evolve", lambda *given: candidates.append(evolve(*given)))
+
+    replace(REPLAY, flows=flows).run("default", first)
+
+    samples = candidates[0].samples.rows.to_pandas()
+    assert set(samples[samples.reason != "rule"].day) == {DAYS[0]}
 
 
 def test_a_model_with_no_held_out_labels_still_says_unknown_and_says_that_it_is_cautious():

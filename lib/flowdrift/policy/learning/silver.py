@@ -149,6 +149,10 @@ def _lift_by_votes(
     neighbours = evidence.neighbour_votes(
         clients, seconds, votes, unknown + 1, settings.neighbour_seconds
     )
+    days = numbers(recent["day"].cast(pa.string()))
+    for day in np.unique(days):  # a day on which neighbours say nothing must not borrow trust
+        if not evidence.client_lift(neighbours[days == day], votes[days == day]).strength:
+            neighbours[days == day] = 0
     if is_first:
         return evidence.wary_lift(neighbours, votes, np.where(labels == NO_CLASS, best, labels))
     return evidence.client_lift(neighbours, votes)
