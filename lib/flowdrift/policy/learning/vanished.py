@@ -27,7 +27,9 @@ def vanished_apps(answers: Mapping[date, Counter[str]]) -> dict[str, date]:
             expected = usual * sum(day.total() for day in after)
             if usual < _LEAST_SHARE or expected < _FEWEST_FLOWS:
                 continue
-            is_gone = all(_share([day], app) < _LEFT * usual for day in after)
+            # New background also lowers an app's share, and a short day its count.
+            flows = sum(day[app] for day in before[-3:]) / len(before[-3:])
+            is_gone = all(day[app] < _LEFT * min(usual * day.total(), flows) for day in after)
             gain = _share(after, UNKNOWN) - _share(before[-3:], UNKNOWN)
             if is_gone and gain >= _REPLACED * usual:
                 vanished[app] = days[gone]
