@@ -14,6 +14,7 @@ USUAL = Counter(chat=200, mail=200, unknown=600)
         (Counter(chat=3, mail=200, unknown=790), {"chat": DAYS[2]}),
         (Counter(chat=3, mail=400, unknown=600), {}),  # a rival took its flows
         (Counter(chat=150, mail=200, unknown=2000), {}),  # a new app beside it
+        (Counter(chat=150, mail=200, unknown=5000), {}),  # one so large that it dilutes the rest
         (Counter(chat=20, mail=20, unknown=60), {}),  # a quiet day
     ],
 )
