@@ -76,7 +76,9 @@ def judge_classes(
     for witness in (*RECALL_WITNESSES, Witness.CONFIDENCE, Witness.UNKNOWN):
         now, before = window.tally(witness, classes), reference.tally(witness, classes)
         figures[witness] = now.rate, before.rate
-        changes[witness] = rates.rise_in_doubt(now, before, settings.min_flows)
+        # Held-out clients are few, and labels cover few of their flows.
+        is_label = witness in _STAND_INS
+        changes[witness] = rates.rise_in_doubt(now, before, settings.min_flows, borrow=is_label)
     # Few clients tell poorly whose a stray flow is, so the model's own doubt is heard as well.
     changes[Witness.NEIGHBOURS] = rates.corroborated(
         changes[Witness.NEIGHBOURS], by=changes[Witness.CONFIDENCE]

@@ -32,8 +32,13 @@ def has_enough(tally: GroupCounts, min_flows: int) -> np.ndarray:
     return (tally.totals >= min_flows) & ((tally.flows > 0).sum(axis=1) >= MIN_GROUPS)
 
 
-def rise_in_doubt(window: GroupCounts, reference: GroupCounts, min_flows: int) -> RateChange:
-    """One-sided test that each class's rate is above its reference, whatever one client does."""
+def rise_in_doubt(
+    window: GroupCounts, reference: GroupCounts, min_flows: int, *, borrow: bool = False
+) -> RateChange:
+    """One-sided test that each class's rate is above its reference, whatever one client does.
+
+    With `borrow`, a thin reference is shrunk towards all classes', as far as those are alike.
+    """
     testable = has_enough(window, min_flows) & reference.flows.any()
     if not testable.any():
         return RateChange(*np.full((2, len(testable)), np.nan))
@@ -51,6 +56,13 @@ def rise_in_doubt(window: GroupCounts, reference: GroupCounts, min_flows: int) -
     effect = _shrunk(own, freedom, np.median(own[window.totals > 0]))
     own_before, freedom_before = _design_effect(reference)
     effect_before = _shrunk(own_before, freedom_before, effect)
+    if borrow:
+        own_error = effect_before / flows_before
+        others_error = spread + effect_before / reference.totals.sum()
+        is_thin = ~absent & ~has_enough(reference, min_flows)
+        trust = is_thin * own_error / (own_error + others_error)
+        rate_before = (1 - trust) * rate_before + trust * reference.pooled().rate
+        flows_before = flows_before / (1 - trust)
 
     variance = effect / flows + np.where(absent, spread, effect_before / flows_before)
     now = _stabilised(_off_the_ends(rate, flows / effect))
