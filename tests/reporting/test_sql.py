@@ -90,8 +90,9 @@ def test_spark_sql_reads_the_registered_names_and_the_rows_that_deltalake_reads(
         assert delta.protocol().min_reader_version == 1
         if table.name in names:
             found = re.findall(rf"^{table.name}\t(.*)", lines, re.MULTILINE)
-            # JSON shows instants to the millisecond only.
-            kept = [c.name for c in table.columns if c.type not in ("timestamp", "array<float>")]
+            # JSON shows instants to the millisecond only, and a float32 by its shortest digits.
+            rounded = ("timestamp", "float", "array<float>")
+            kept = [c.name for c in table.columns if c.type not in rounded]
             rows = plain_rows(pa.table(delta.to_pyarrow_dataset().to_table(kept)).to_reader())
             by_spark = [[json.loads(line).get(name) for name in kept] for line in found]
             assert by_spark
