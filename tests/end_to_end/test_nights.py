@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -120,3 +121,13 @@ def test_classify_needs_no_java_and_agrees_with_infer(nights, demo_run, tmp_path
     flows = classifier.classify(capture).to_pandas()
     answers = classifier.score(flows[["sizes", "gaps_ms"]].head(50))
     assert answers["best_label"].to_pylist() == list(flows.best_label[:50])
+
+
+def test_a_command_beside_the_demo_uses_its_settings_too(demo_run, tmp_path, monkeypatch, cli):
+    folder, _ = demo_run
+    (tmp_path / "demo").symlink_to(folder)
+    monkeypatch.chdir(tmp_path)
+    for name in ("FLOWDRIFT_WAREHOUSE", "FLOWDRIFT_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
+
+    assert re.search(r"Stale days: +none", cli("status").out)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Body = Callable[..., Outcome]
 
 _DEMO_WAREHOUSE = "demo/warehouse"
+_DEMO_SETTINGS = Path("demo/flowdrift.toml")
 
 
 @dataclass
@@ -52,6 +53,7 @@ class Call:
         self.settings = self.settings.model_copy(update={section: changed})
 
     def reading(self, *, create: bool = False) -> "Context":
+        from flowdrift.settings.loading import load_settings
         from flowdrift.stages.context import Context
         from flowdrift.warehouse.store import Warehouse
 
@@ -59,7 +61,10 @@ class Call:
         is_settled = is_named or create or Warehouse.exists(self.settings.warehouse)
         if not is_settled and Warehouse.exists(_DEMO_WAREHOUSE):
             click.echo(f"There is no ./warehouse yet, so this uses {_DEMO_WAREHOUSE}.", err=True)
-            self.settings = self.settings.model_copy(update={"warehouse": _DEMO_WAREHOUSE})
+            demo = load_settings(_DEMO_SETTINGS if _DEMO_SETTINGS.exists() else None)
+            unset = demo.model_fields_set - self.settings.model_fields_set
+            update = {name: getattr(demo, name) for name in unset} | {"warehouse": _DEMO_WAREHOUSE}
+            self.settings = self.settings.model_copy(update=update)
         settings = self.settings
         warehouse = Warehouse.open(settings.warehouse, create=create, time_zone=settings.time_zone)
         return Context(settings, warehouse)

@@ -80,8 +80,6 @@ def evolve(material: Material, serving: Model, settings: Settings, fit: Fit) -> 
     else:
         is_learned = pc.field("day").isin(pa.array(material.learned_days, pa.date32()))
         material = replace(material, recent=material.recent.filter(~is_learned))
-        if material.vanished_on:  # a later round would give the strange flows to some other app
-            recipe = recipe.model_copy(update={"rounds": 1})
     brief = recipe.model_copy(
         update={"epochs": -(-recipe.epochs // 2), "min_steps": recipe.min_steps // 2}
     )
