@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from flowdrift.policy.context.answers import answer_names
 from flowdrift.policy.context.beliefs import certain_answers
 from flowdrift.policy.context.ranking import ranking
 from flowdrift.policy.context.servers import SERVER_WEIGHT, server_classes
@@ -15,7 +16,6 @@ from flowdrift.policy.context.timeline import NO_CLASS, flags, numbers
 from flowdrift.policy.learning import background, evidence
 from flowdrift.policy.learning.draw import uniform_hash
 from flowdrift.settings.learning import EvolveSettings
-from flowdrift.tables.classification import UNKNOWN
 from flowdrift.tables.learning import SILVER_SAMPLES
 
 _COPIED = ["flow_id", "day", "client", "sizes", "gaps_ms"]
@@ -73,7 +73,7 @@ def evidence_samples(
     """
     if not recent.num_rows:
         return Silver(SAMPLE_SCHEMA.empty_table())
-    names, unknown = pa.array([*classes, UNKNOWN], pa.string()), len(classes)
+    names, unknown = answer_names(classes), len(classes)
     candidates, chances = ranking(scores, names)
     rows = np.arange(len(candidates))
     ranked = np.column_stack([candidates, np.full(len(rows), unknown)])
@@ -88,14 +88,15 @@ def evidence_samples(
     is_listed[rows[:, None], ranked] |= lift.alone[ranked] > 0
 
     certain = certain_answers(candidates, chances) if knows_background else None
+    new = np.flatnonzero(np.isin(classes, new_classes))
     for day in background.labelled_days(recent, classes, certain):
         reasons[day.rows], at = -1, day.rows[day.is_open]
         by_labels, is_present, is_shown = day.weights(len(classes))
         # The model could not vote for a new class, whose few labels these flows would drown out.
-        spared = at[uniform_hash(map(str, at)) * len(recent) > _FLOWS_AGAINST_A_NEW_CLASS]
-        new = np.ix_(spared, np.flatnonzero(np.isin(classes, new_classes)))
-        weights[np.ix_(at, new[1][0])] = background.LEAST_WEIGHT
-        weights[new], is_listed[new] = 1, True
+        if len(new):
+            spared = at[uniform_hash(map(str, at)) * len(recent) > _FLOWS_AGAINST_A_NEW_CLASS]
+            weights[np.ix_(at, new)] = background.LEAST_WEIGHT
+            weights[np.ix_(spared, new)], is_listed[np.ix_(spared, new)] = 1, True
         weights[at, :unknown] = np.where(is_shown, by_labels, weights[at, :unknown])
         is_listed[at, :unknown] = np.where(is_shown, is_present, is_listed[at, :unknown])
         weights[at, unknown], is_listed[at[:, None], ranked[at]] = 1, True
